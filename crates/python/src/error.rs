@@ -115,6 +115,7 @@ fn of_streams(error: &streams::Error, message: String) -> PyErr {
     match error {
         End => PyStopIteration::new_err(message),
         Interrupted => PyInterruptedError::new_err(message),
+        Timeout(_) => PyTimeoutError::new_err(message),
         Other(error) => of_any(&**error, message),
         Panic { .. } => PyRuntimeError::new_err(message),
         Batch(error) => of_batch(error, message),

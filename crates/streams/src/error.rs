@@ -23,6 +23,11 @@ pub enum Error {
     #[error("the wait for an item was interrupted")]
     Interrupted,
 
+    /// A wait ran out of time: a sampler's own, or that of [`with_timeout`](crate::with_timeout).
+    /// The stream can be used again.
+    #[error(transparent)]
+    Timeout(BoxError),
+
     /// A source, a closure or a part failed with an error of its own, which is kept whole.
     #[error(transparent)]
     Other(BoxError),
@@ -101,11 +106,17 @@ pub enum Error {
     },
 
     /// Another [`Checkpoints`](crate::Checkpoints), in this process or another, has the directory.
-    #[error("`{}` is locked by another writer of checkpoints", path.display())]
+    #[error(
+        "`{}` is locked by another writer of checkpoints{}",
+        path.display(),
+        owner.as_ref().map_or(String::new(), |owner| format!(" ({owner})"))
+    )]
     #[non_exhaustive]
     Locked {
         /// The directory.
         path: PathBuf,
+        /// The other writer's process and host, if they are known.
+        owner: Option<String>,
     },
 
     /// A value could not be serialized, or not be read back as the type asked for.
@@ -135,10 +146,10 @@ impl Error {
         error.into().downcast().map_or_else(Self::Other, |own| *own)
     }
 
-    /// The error inside an [`Error::Other`], if it has the type `E`.
+    /// The error inside an [`Error::Other`] or an [`Error::Timeout`], if it has the type `E`.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         match self {
-            Self::Other(error) => error.downcast_ref(),
+            Self::Other(error) | Self::Timeout(error) => error.downcast_ref(),
             _ => None,
         }
     }
@@ -161,6 +172,10 @@ impl Error {
 
     pub(crate) fn damaged(path: &Path, reason: impl ToString) -> Self {
         Self::Damaged { path: path.to_owned(), reason: reason.to_string() }
+    }
+
+    pub(crate) fn locked(path: &Path, owner: Option<String>) -> Self {
+        Self::Locked { path: path.to_owned(), owner }
     }
 
     pub(crate) fn serde(name: &str, reason: impl ToString) -> Self {

@@ -1,11 +1,12 @@
 //! Cutting short another thread's wait for an item.
 
 use std::cell::RefCell;
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{fmt, io, thread};
 
-use crossbeam_channel::{Receiver, select};
+use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select};
 use parking_lot::Mutex;
 
 use crate::{Error, Result};
@@ -125,11 +126,65 @@ impl fmt::Debug for InterruptWatch {
     }
 }
 
+/// Runs `work`, and ends any wait in it with [`Error::Timeout`] once `limit` has passed.
+///
+/// It reaches every wait that answers an [`Interrupt`]: for an item, for a save, or for another
+/// writer's directory. The caller's own interrupt still counts. Each call starts a thread.
+///
+/// ```
+/// use std::time::Duration;
+/// use stepwell_streams::{Error, Stream, from_fn, with_timeout};
+///
+/// let (sender, receiver) = std::sync::mpsc::channel();
+/// let mut numbers = from_fn(move || receiver.recv()).prefetch(1);
+/// let late = with_timeout(Duration::from_millis(10), || numbers.next());
+/// assert!(matches!(late, Err(Error::Timeout(_))));
+///
+/// sender.send(3).unwrap();
+/// assert_eq!(numbers.next()?, 3);
+/// # drop(sender);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn with_timeout<T>(limit: Duration, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (outer, inner) = (Interrupt::current().unwrap_or_default(), Interrupt::new());
+    let forwarded = inner.clone();
+    let _watch = outer.on_raise(move || forwarded.raise());
+    if outer.is_raised() {
+        inner.raise();
+    }
+    let result = thread::scope(|threads| {
+        let (_working, ended) = crossbeam_channel::bounded::<()>(0);
+        let inner = &inner;
+        let alarm = thread::Builder::new().name("stepwell-timeout".into());
+        let alarm = alarm.spawn_scoped(threads, move || {
+            if ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
+                inner.raise();
+            }
+        });
+        alarm.map_err(Error::other)?;
+        inner.scope(work)
+    });
+    match result {
+        Err(Error::Interrupted) if inner.is_raised() && !outer.is_raised() => {
+            let message = format!("timed out after waiting for {limit:?}");
+            Err(Error::Timeout(io::Error::new(io::ErrorKind::TimedOut, message).into()))
+        }
+        result => result,
+    }
+}
+
+/// Fails if the current interrupt is raised: for long work, between its pieces.
+pub(crate) fn check() -> Result<()> {
+    let is_raised = CURRENT.with_borrow(|own| own.as_ref().is_some_and(Interrupt::is_raised));
+    if is_raised { Err(Error::Interrupted) } else { Ok(()) }
+}
+
 /// Waits for a message unless the current interrupt is raised. `None` once the senders are gone.
 pub(crate) fn receive<T>(channel: &Receiver<T>) -> Result<Option<T>> {
     let Some(interrupt) = Interrupt::current() else { return Ok(channel.recv().ok()) };
-    if let Ok(message) = channel.try_recv() {
-        return Ok(Some(message));
+    match channel.try_recv() {
+        Err(TryRecvError::Empty) => {}
+        ready => return Ok(ready.ok()),
     }
     let (wake, woken) = crossbeam_channel::bounded(1);
     let _watch = interrupt.on_raise(move || _ = wake.try_send(()));

@@ -25,12 +25,14 @@
 //! methods of [`Stream`]. [`Checkpoints`] owns a directory, and commits streams, values, files and
 //! large [`Part`](checkpoint::Part)s such as a replay as one unit.
 //!
-//! Streams are synchronous and need no runtime. Checkpoints go to a local file system.
+//! Streams are synchronous and need no runtime. Checkpoints go to a file system, local or shared.
 
 pub mod checkpoint;
+mod claim;
 mod error;
 mod interrupt;
 mod rng;
+mod scratch;
 mod stages;
 mod state;
 mod stream;
@@ -42,8 +44,9 @@ pub use stepwell_batch::{Batch, batch};
 #[doc(inline)]
 pub use checkpoint::{Checkpoint, Checkpoints, Saving};
 pub use error::{BoxError, Error, Result};
-pub use interrupt::{Interrupt, InterruptWatch};
+pub use interrupt::{Interrupt, InterruptWatch, with_timeout};
 pub use rng::Rng;
+pub use scratch::ScratchFolder;
 pub use stages::{
     Consec, Epochs, Generate, Map, Mixer, ParMap, Prefetch, Stateless, Tail, TryMap, Zip, from_fn,
     from_iter, generate,

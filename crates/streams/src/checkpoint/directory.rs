@@ -1,21 +1,21 @@
 //! The owner of a directory of checkpoints: its lock, its one running save, and what it keeps.
 
-use std::collections::{BTreeMap, HashSet};
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::{fmt, io};
 
 use parking_lot::Mutex;
 
 use super::disk::{Disk, Hook, Operation};
-use super::draft::{Draft, Plan};
-use super::manifest::{self, DATA, DRAFT, DataFile, Manifest};
-use super::part::Base;
-use super::read::{Checkpoint, Opened};
-use super::save::save;
-use super::saving::{Outcome, Saved, Saving, Unreported};
+use super::kept::{Kept, Summary};
+use super::lock;
+use super::manifest::{self, DATA, DRAFT, Manifest};
+use super::read::Checkpoint;
+use super::save::{Plan, save};
+use super::saving::{End, Saved, Saving, Unreported};
+use super::upkeep::Patrol;
 use crate::error::catch_panic;
 use crate::{Error, Result};
 
@@ -41,25 +41,19 @@ use crate::{Error, Result};
 /// ```
 pub struct Checkpoints {
     shared: Arc<Shared>,
-    lock: File,
     next_number: u64,
-    /// The last save's thread, and its outcome for as long as anyone has that.
-    running: Option<(JoinHandle<()>, Weak<Outcome>)>,
+    /// The last save, until its thread has been joined.
+    running: Option<(JoinHandle<()>, End)>,
     unreported: Unreported,
 }
 
+/// What the thread of a save shares with its `Checkpoints`.
 struct Shared {
     disk: Disk,
     keep: usize,
-    kept: Mutex<Kept>,
-}
-
-/// What holds files in the directory.
-#[derive(Default)]
-struct Kept {
-    /// The data files of each checkpoint by number, or `None` if its manifest cannot be read.
-    checkpoints: BTreeMap<u64, Option<Vec<DataFile>>>,
-    readers: Vec<Weak<Opened>>,
+    /// Never held while the disk is changed, since that calls the user's hook.
+    kept: Arc<Mutex<Kept>>,
+    patrol: Mutex<Patrol>,
 }
 
 /// The settings of [`Checkpoints`].
@@ -90,6 +84,8 @@ impl CheckpointsBuilder {
     /// Creates `directory` if need be, locks it, and removes what a killed save left behind.
     ///
     /// A directory with a checkpoint of a later format version is refused and left as it is.
+    /// If the last writer was killed on another node or in another container, this waits for up to
+    /// 10 seconds to see that it gives no sign of life.
     pub fn open(self, directory: impl AsRef<Path>) -> Result<Checkpoints> {
         let directory = directory.as_ref();
         if self.keep == 0 {
@@ -98,7 +94,7 @@ impl CheckpointsBuilder {
         let created = !directory.join(DATA).exists();
         fs::create_dir_all(directory.join(DATA)).map_err(Error::io("create", directory))?;
         let root = fs::canonicalize(directory).map_err(Error::io("open", directory))?;
-        let lock = lock(&root)?;
+        let claim = lock::claim(&root)?;
         if created && let Some(Ok(parent)) = root.parent().map(File::open) {
             // Not every system lets a directory be synced, least of all one that is not ours.
             _ = parent.sync_all();
@@ -106,41 +102,25 @@ impl CheckpointsBuilder {
 
         let mut kept = Kept::default();
         for number in manifest::manifest_numbers(&root)? {
-            let files = match Manifest::read(&manifest::manifest_path(&root, number)) {
+            match Manifest::read(&manifest::manifest_path(&root, number)) {
                 Err(error @ Error::Version { .. }) => return Err(error),
-                manifest => manifest.ok().map(|manifest| manifest.files),
-            };
-            kept.checkpoints.insert(number, files);
+                manifest => kept.insert(number, manifest.ok().as_ref().map(Summary::of)),
+            }
         }
-        let next_number = kept.checkpoints.last_key_value().map_or(1, |(number, _)| number + 1);
+        let next_number = kept.last_before(u64::MAX).map_or(1, |number| number + 1);
         let shared = Shared {
-            disk: Disk { root, hook: self.hook },
+            disk: Disk::new(root, claim, self.hook),
             keep: self.keep,
-            kept: Mutex::new(kept),
+            kept: Arc::new(Mutex::new(kept)),
+            patrol: Mutex::default(),
         };
         shared.remove_unused_files();
         Ok(Checkpoints {
             shared: Arc::new(shared),
-            lock,
             next_number,
             running: None,
             unreported: Arc::default(),
         })
-    }
-}
-
-fn lock(root: &Path) -> Result<File> {
-    let path = root.join("lock");
-    let file = File::options()
-        .create(true)
-        .truncate(false)
-        .write(true)
-        .open(&path)
-        .map_err(Error::io("create", &path))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(Error::Locked { path: root.to_owned() }),
-        Err(TryLockError::Error(error)) => Err(Error::io("lock", &path)(error)),
     }
 }
 
@@ -157,7 +137,7 @@ impl Checkpoints {
 
     /// The directory, as an absolute path.
     pub fn directory(&self) -> &Path {
-        &self.shared.disk.root
+        self.shared.disk.root()
     }
 
     /// The checkpoint that was saved last, if there is one.
@@ -178,41 +158,33 @@ impl Checkpoints {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn list(&self) -> impl Iterator<Item = Result<Checkpoint>> + use<> {
-        let (shared, mut before) = (self.shared.clone(), u64::MAX);
+        let (root, kept) = (self.directory().to_owned(), self.shared.kept.clone());
+        let mut before = u64::MAX;
         std::iter::from_fn(move || {
-            let mut kept = shared.kept.lock();
-            before = *kept.checkpoints.range(..before).next_back()?.0;
-            let checkpoint = Checkpoint::open(&shared.disk.root, before);
-            Some(checkpoint.inspect(|checkpoint| kept.readers.push(Arc::downgrade(&checkpoint.0))))
+            let mut kept = kept.lock();
+            before = kept.last_before(before)?;
+            let checkpoint = Checkpoint::open(&root, before);
+            Some(checkpoint.inspect(|own| kept.add_reader(own.manifest())))
         })
-    }
-
-    /// Begins a checkpoint. `step` is a label for the caller's use, and need not increase.
-    ///
-    /// One save runs at a time, so this first waits for the one before. A loop that would rather
-    /// skip a save than wait asks [`is_saving`](Self::is_saving).
-    pub fn begin(&mut self, step: u64) -> Draft<'_> {
-        self.join();
-        let number = self.next_number;
-        self.next_number += 1;
-        Draft::new(self, number, step)
     }
 
     /// Whether a save is being written.
     pub fn is_saving(&self) -> bool {
-        let outcome = self.running.as_ref().and_then(|(_, outcome)| outcome.upgrade());
-        outcome.is_some_and(|outcome| outcome.is_pending())
+        self.running.as_ref().is_some_and(|(_, end)| !end.has_come())
     }
 
     /// Waits for the save being written, and returns any failure whose [`Saving`] was dropped unasked.
+    ///
+    /// An [`Interrupt`](crate::Interrupt) or [`with_timeout`](crate::with_timeout) ends the wait,
+    /// and not the save.
     pub fn wait(&mut self) -> Result<()> {
-        self.join();
+        self.await_save()?;
         self.unreported.lock().pop_front().map_or(Ok(()), Err)
     }
 
     /// Removes the checkpoints whose step `wanted` rejects, for a rule of your own beside
-    /// [`keep`](CheckpointsBuilder::keep). It first waits for the save being written. One that cannot be
-    /// read or removed stays.
+    /// [`keep`](CheckpointsBuilder::keep). It first waits for the save being written, and removes
+    /// nothing if that wait is interrupted. One that cannot be read or removed stays.
     ///
     /// ```
     /// # let directory = tempfile::tempdir()?;
@@ -225,17 +197,29 @@ impl Checkpoints {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn retain(&mut self, mut wanted: impl FnMut(u64) -> bool) {
-        self.join();
-        let Shared { disk, kept, .. } = &*self.shared;
-        let numbers = Vec::from_iter(kept.lock().checkpoints.keys().copied());
-        for number in numbers {
-            let is_unwanted =
-                Checkpoint::open(&disk.root, number).is_ok_and(|own| !wanted(own.step()));
-            if is_unwanted && disk.remove(&manifest::manifest_path(&disk.root, number)) {
-                kept.lock().checkpoints.remove(&number);
-            }
+        if self.await_save().is_err() {
+            return;
+        }
+        let readable = Vec::from_iter(self.shared.kept.lock().readable());
+        for (number, _) in readable.into_iter().filter(|(_, step)| !wanted(*step)) {
+            self.shared.remove_checkpoint(number);
         }
         self.shared.remove_unused_files();
+    }
+
+    /// Waits for the save before, and gives the next its number.
+    pub(super) fn next_number(&mut self) -> Result<u64> {
+        self.await_save()?;
+        self.next_number += 1;
+        Ok(self.next_number - 1)
+    }
+
+    fn await_save(&mut self) -> Result<()> {
+        if let Some((_, end)) = &self.running {
+            end.wait()?;
+        }
+        self.join();
+        Ok(())
     }
 
     fn join(&mut self) {
@@ -249,84 +233,64 @@ impl Checkpoints {
     }
 
     pub(super) fn start(&mut self, plan: Result<Plan>) -> Result<Saving> {
-        let plan = plan
-            .and_then(|plan| self.wait().map(|()| plan))
-            .inspect_err(|_| self.shared.remove_unused_files())?;
-        let outcome = Outcome::new(plan.step, self.unreported.clone());
-        let (shared, saving) = (self.shared.clone(), Saving(outcome.clone()));
+        let plan = plan.and_then(|plan| self.wait().map(|()| plan)).inspect_err(|_| {
+            // The draft may have written files. If its wait was interrupted, it has not.
+            if self.running.is_none() {
+                self.shared.remove_unused_files();
+            }
+        })?;
+        let (saving, finish) = Saving::new(plan.step, self.unreported.clone());
+        let shared = self.shared.clone();
         let thread = thread::Builder::new()
             .name("stepwell-save".into())
-            .spawn(move || outcome.finish(catch_panic(|| shared.run(plan))));
-        self.running = Some((thread.map_err(Error::other)?, Arc::downgrade(&saving.0)));
+            .spawn(move || finish(catch_panic(|| shared.run(plan))));
+        self.running = Some((thread.map_err(Error::other)?, saving.end()));
         Ok(saving)
     }
 }
 
 impl Shared {
     fn run(&self, Plan { number, step, entries, lineages }: Plan) -> Result<Saved> {
-        let result =
-            catch_panic(|| save(&self.disk, number, step, entries)).map(|(manifest, saved)| {
-                self.kept.lock().checkpoints.insert(number, Some(manifest.files.clone()));
-                let manifest = Arc::new(manifest);
-                for (part, lineage) in &lineages {
-                    lineage.record(
-                        &self.disk.root,
-                        Base { manifest: manifest.clone(), part: part.clone() },
-                    );
-                }
-                tracing::debug!(
-                    step,
-                    saved.bytes_written,
-                    saved.bytes_shared,
-                    "saved a checkpoint"
-                );
-                self.remove_old_checkpoints();
-                saved
-            });
-        if let Err(Error::Damaged { .. }) = result {
+        let root = self.disk.root();
+        let patrol = &mut self.patrol.lock();
+        let result = catch_panic(|| save(&self.disk, number, step, entries, patrol));
+        let result = result.map(|(manifest, saved)| {
+            self.kept.lock().insert(number, Some(Summary::of(&manifest)));
+            let manifest = Arc::new(manifest);
+            for (part, lineage) in &lineages {
+                lineage.record(root, &manifest, part);
+            }
+            tracing::debug!(step, saved.bytes_written, saved.bytes_shared, "saved a checkpoint");
+            let old = self.kept.lock().older_than_last(self.keep);
+            old.into_iter().for_each(|number| self.remove_checkpoint(number));
+            saved
+        });
+        if let Err(Error::Damaged { .. } | Error::Io { action: "open" | "read", .. }) = result {
             // A shared file is bad, so the next save must write everything from memory.
-            lineages.iter().for_each(|(_, lineage)| lineage.forget(&self.disk.root));
+            lineages.iter().for_each(|(_, lineage)| lineage.forget(root));
         }
-        if result.is_err() && manifest::manifest_path(&self.disk.root, number).exists() {
+        if result.is_err() && manifest::manifest_path(root, number).exists() {
             // It was renamed but not synced, and could not be taken back: its files must stay too.
-            self.kept.lock().checkpoints.insert(number, None);
+            self.kept.lock().insert(number, None);
         }
         self.remove_unused_files();
         result
     }
 
-    /// Removes the manifests before the last `keep` that can be read.
-    fn remove_old_checkpoints(&self) {
-        let checkpoints = &mut self.kept.lock().checkpoints;
-        let readable = checkpoints.iter().rev().filter(|(_, files)| files.is_some());
-        if let Some(oldest) = readable.map(|(number, _)| *number).nth(self.keep - 1) {
-            let path = |number| manifest::manifest_path(&self.disk.root, number);
-            checkpoints.retain(|&number, _| number >= oldest || !self.disk.remove(&path(number)));
+    /// Removes a manifest. If that fails the checkpoint is kept, and the next save tries again.
+    fn remove_checkpoint(&self, number: u64) {
+        // Forgotten first, so that `list` never looks for a manifest that has just gone.
+        let summary = self.kept.lock().remove(number);
+        if !self.disk.remove(&manifest::manifest_path(self.disk.root(), number)) {
+            self.kept.lock().insert(number, summary);
         }
     }
 
     /// Removes the data files that no checkpoint and no reader needs. No save may be writing.
     fn remove_unused_files(&self) {
-        let mut unused = manifest::file_names(&self.disk.root.join(DATA)).unwrap_or_default();
-        let mut kept = self.kept.lock();
-        kept.readers.retain(|reader| reader.strong_count() > 0);
-        let readers: Vec<_> = kept.readers.iter().filter_map(Weak::upgrade).collect();
-        let read = readers.iter().flat_map(|reader| &reader.manifest.files);
-        let used: HashSet<_> = kept
-            .checkpoints
-            .values()
-            .flatten()
-            .flatten()
-            .chain(read)
-            .map(|file| &file.name)
-            .collect();
-        // A manifest that cannot be read may need any file that is as old as it is.
-        let unreadable =
-            kept.checkpoints.iter().rfind(|(_, files)| files.is_none()).map(|(number, _)| *number);
-        unused.retain(|name| manifest::data_number(name) > unreadable && !used.contains(name));
-        drop(kept);
-
-        let draft = Some(self.disk.root.join(DRAFT)).filter(|draft| draft.exists());
+        let names = manifest::file_names(&self.disk.root().join(DATA)).unwrap_or_default();
+        let unused = self.kept.lock().unused(names);
+        let draft = Some(self.disk.root().join(DRAFT)).filter(|draft| draft.exists());
         for path in unused.iter().map(|name| self.disk.data(name)).chain(draft) {
             self.disk.remove(&path);
         }
@@ -336,8 +300,6 @@ impl Shared {
 impl Drop for Checkpoints {
     fn drop(&mut self) {
         self.join();
-        // Closing the file is not enough while a child process that was just forked still shares it.
-        _ = self.lock.unlock();
     }
 }
 

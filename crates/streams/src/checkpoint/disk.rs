@@ -5,7 +5,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::manifest::DATA;
+use super::manifest::{DATA, DataFile, Location};
+use super::range::FileRange;
+use crate::claim::Claim;
+use crate::error::catch_panic;
 use crate::{Error, Result};
 
 /// What a save is about to do to a file: see [`before_io`](super::CheckpointsBuilder::before_io).
@@ -29,11 +32,24 @@ pub enum Operation {
 pub(super) type Hook = Arc<dyn Fn(Operation, &Path) -> io::Result<()> + Send + Sync>;
 
 pub(super) struct Disk {
-    pub root: PathBuf,
-    pub hook: Option<Hook>,
+    root: PathBuf,
+    claim: Claim,
+    hook: Option<Hook>,
 }
 
 impl Disk {
+    pub(super) fn new(root: PathBuf, claim: Claim, hook: Option<Hook>) -> Self {
+        Self { root, claim, hook }
+    }
+
+    pub(super) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub(super) fn range(&self, file: &DataFile, at: Location) -> FileRange {
+        FileRange::new(self.data(&file.name), at.offset, at.len, at.crc32c)
+    }
+
     pub(super) fn data(&self, name: &str) -> PathBuf {
         self.root.join(DATA).join(name)
     }
@@ -52,8 +68,16 @@ impl Disk {
             Operation::Link => "link",
             Operation::Remove => "remove",
         };
-        let allowed = self.hook.as_ref().map_or(Ok(()), |hook| hook(operation, path));
-        allowed.and_then(|()| work()).map_err(Error::io(action, path))
+        if let Some(hook) = &self.hook {
+            catch_panic(|| hook(operation, path).map_err(Error::io(action, path)))?;
+        }
+        // A writer that was taken for dead must not touch the names of the one that took over.
+        if matches!(operation, Operation::Create | Operation::Rename | Operation::Remove)
+            && !self.claim.is_held().map_err(Error::io("read the lock of", &self.root))?
+        {
+            return Err(Error::locked(&self.root, None));
+        }
+        work().map_err(Error::io(action, path))
     }
 
     pub(super) fn create(&self, path: &Path) -> Result<File> {
@@ -75,9 +99,20 @@ impl Disk {
         })
     }
 
-    /// Makes a directory's names durable. Windows cannot open a directory for that.
+    /// Makes a directory's names durable, where that can be done. Windows cannot open a directory for
+    /// it, and some FUSE, CIFS and VirtualBox mounts refuse.
     pub(super) fn sync_directory(&self, path: &Path) -> Result<()> {
-        if cfg!(windows) { Ok(()) } else { self.sync_path(path) }
+        use io::ErrorKind::{InvalidInput, Unsupported};
+        if cfg!(windows) {
+            return Ok(());
+        }
+        match self.sync_path(path) {
+            Err(Error::Io { error, .. }) if matches!(error.kind(), InvalidInput | Unsupported) => {
+                tracing::debug!(%error, "the file system cannot sync a directory");
+                Ok(())
+            }
+            result => result,
+        }
     }
 
     pub(super) fn rename(&self, from: &Path, to: &Path) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The caller's half of a save: a snapshot of each thing in turn.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::path::Path;
 
@@ -7,8 +8,8 @@ use serde::Serialize;
 
 use super::directory::Checkpoints;
 use super::manifest::{self, Kind};
-use super::part::{Content, Lineage, Part, Snapshot};
-use super::save::Planned;
+use super::part::{Content, Part, Snapshot};
+use super::save::{Plan, Planned};
 use super::saving::Saving;
 use crate::{BoxError, Error, Result, Stream};
 
@@ -20,26 +21,27 @@ use crate::{BoxError, Error, Result, Stream};
 pub struct Draft<'a> {
     checkpoints: &'a mut Checkpoints,
     plan: Plan,
+    names: HashSet<String>,
     error: Option<Error>,
 }
 
-/// Everything that the background thread needs.
-pub(super) struct Plan {
-    pub number: u64,
-    pub step: u64,
-    pub entries: Vec<Planned>,
-    pub lineages: Vec<(String, Lineage)>,
+impl Checkpoints {
+    /// Begins a checkpoint. `step` is a label for the caller's use, and need not increase.
+    ///
+    /// One save runs at a time, so this first waits for the one before. A loop that would rather
+    /// skip a save than wait asks [`is_saving`](Self::is_saving). If an
+    /// [`Interrupt`](crate::Interrupt) ends that wait, [`commit`](Draft::commit) says so.
+    pub fn begin(&mut self, step: u64) -> Draft<'_> {
+        let (number, error) = match self.next_number() {
+            Ok(number) => (number, None),
+            Err(error) => (0, Some(error)),
+        };
+        let plan = Plan { number, step, entries: Vec::new(), lineages: Vec::new() };
+        Draft { checkpoints: self, plan, names: HashSet::new(), error }
+    }
 }
 
-impl<'a> Draft<'a> {
-    pub(super) fn new(checkpoints: &'a mut Checkpoints, number: u64, step: u64) -> Self {
-        Self {
-            checkpoints,
-            plan: Plan { number, step, entries: Vec::new(), lineages: Vec::new() },
-            error: None,
-        }
-    }
-
+impl Draft<'_> {
     /// Adds a serde value, as MessagePack with named fields.
     pub fn value(self, name: &str, value: &(impl Serialize + ?Sized)) -> Self {
         self.add(name, Kind::Value, |_, _| {
@@ -120,7 +122,7 @@ impl<'a> Draft<'a> {
         kind: Kind,
         snapshot: impl FnOnce(&mut Self, &mut Vec<(String, Content)>) -> Result<Content>,
     ) -> Self {
-        if self.error.is_none() && self.plan.entries.iter().any(|entry| entry.name == name) {
+        if self.error.is_none() && !self.names.insert(name.to_owned()) {
             self.error =
                 Some(Error::invalid("checkpoint", "each name once", format!("`{name}` twice")));
         }

@@ -3,12 +3,12 @@
 //! `docs/formats.md` specifies both.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, io};
 
 use serde::{Deserialize, Serialize};
 
+use crate::claim::random_tag;
 use crate::{Error, Result};
 
 /// The version of the checkpoint format that this build writes, and the latest that it reads.
@@ -161,7 +161,7 @@ pub(super) fn file_names(directory: &Path) -> Result<Vec<String>> {
 ///
 /// A part's lineage outlives the files that it knows of, so a name must never come to mean other bytes.
 pub(super) fn data_name(number: u64, extension: &str) -> String {
-    format!("{number:010}-{:016x}.{extension}", RandomState::new().hash_one(number))
+    format!("{number:010}-{}.{extension}", random_tag())
 }
 
 /// The checkpoint that wrote the data file `name`, or `None` if no checkpoint names a file so.

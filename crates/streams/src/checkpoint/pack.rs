@@ -5,10 +5,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use super::disk::Disk;
+use super::range::PIECE;
 use crate::{Error, Result};
-
-/// Bytes are summed and written in pieces of this size, which stay in the cache between the two.
-pub(super) const PIECE: usize = 1 << 20;
 
 /// A pack that is being written.
 pub(super) struct Pack<'a> {

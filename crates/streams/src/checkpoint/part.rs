@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 use std::{fmt, fs};
 
 use parking_lot::Mutex;
 
 use super::disk::Disk;
-use super::manifest::{DataFile, Location, Manifest};
+use super::manifest::{DATA, DataFile, Location, Manifest};
+use super::range::FileRange;
 use crate::{Error, Result};
 
 /// Something large that is saved as metadata and named blobs, which later checkpoints share.
@@ -79,12 +81,25 @@ pub struct Lineage(Arc<Mutex<HashMap<PathBuf, Base>>>);
 
 /// One part in one checkpoint.
 #[derive(Clone, Debug)]
-pub(super) struct Base {
-    pub manifest: Arc<Manifest>,
-    pub part: String,
+struct Base {
+    manifest: Arc<Manifest>,
+    part: String,
+    /// For each of the manifest's files, its [`stamp`] when it was last known to be whole.
+    stamps: Vec<Option<SystemTime>>,
+}
+
+/// When a data file was last modified, or `None` if it is gone or too short. Nothing modifies a
+/// healthy one: a new time means that someone has written to it, or that a reader has found damage.
+fn stamp(root: &Path, file: &DataFile) -> Option<SystemTime> {
+    let metadata = fs::metadata(root.join(DATA).join(&file.name)).ok()?;
+    metadata.modified().ok().filter(|_| metadata.len() >= file.len)
 }
 
 impl Base {
+    fn stamped_files(&self) -> impl Iterator<Item = (&DataFile, Option<SystemTime>)> {
+        self.manifest.files.iter().zip(self.stamps.iter().copied())
+    }
+
     fn blob(&self, name: &str) -> Option<Location> {
         self.manifest.entries.get(&self.part)?.blobs.get(name).copied()
     }
@@ -104,29 +119,14 @@ impl Lineage {
         self.0.lock().remove(directory);
     }
 
-    pub(super) fn record(&self, directory: &Path, base: Base) {
-        self.0.lock().insert(directory.to_owned(), base);
-    }
-}
-
-/// A run of bytes in a file that will not change.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct FileRange {
-    /// The file.
-    pub path: PathBuf,
-    /// Where the bytes start.
-    pub offset: u64,
-    /// How many there are.
-    pub len: u64,
-    /// Their CRC-32C.
-    pub crc32c: u32,
-}
-
-impl FileRange {
-    /// The `len` bytes at `offset` of `path`, whose CRC-32C is `crc32c`.
-    pub fn new(path: impl Into<PathBuf>, offset: u64, len: u64, crc32c: u32) -> Self {
-        Self { path: path.into(), offset, len, crc32c }
+    pub(super) fn record(&self, root: &Path, manifest: &Arc<Manifest>, part: &str) {
+        // A shared file keeps its stamp, or a change during the save would go unnoticed.
+        let old = self.0.lock().remove(root);
+        let known: HashMap<_, _> = old.iter().flat_map(Base::stamped_files).collect();
+        let stamp = |file| known.get(file).copied().unwrap_or_else(|| stamp(root, file));
+        let stamps = manifest.files.iter().map(stamp).collect();
+        let base = Base { manifest: manifest.clone(), part: part.to_owned(), stamps };
+        self.0.lock().insert(root.to_owned(), base);
     }
 }
 
@@ -155,7 +155,7 @@ impl Content {
 pub struct Snapshot<'a> {
     disk: &'a Disk,
     base: Option<Base>,
-    /// For each of the base's files, whether it is still there at its full length.
+    /// For each of the base's files, whether it is still as it was.
     intact: Vec<bool>,
     pub(super) metadata: Vec<u8>,
     pub(super) blobs: Vec<(String, Content)>,
@@ -163,12 +163,11 @@ pub struct Snapshot<'a> {
 
 impl<'a> Snapshot<'a> {
     pub(super) fn new(disk: &'a Disk, lineage: &Lineage) -> Self {
-        let base = lineage.0.lock().get(&disk.root).cloned();
+        let base = lineage.0.lock().get(disk.root()).cloned();
         // Asked now, so that the part makes no system call while it holds its locks.
-        let is_intact = |file: &DataFile| {
-            fs::metadata(disk.data(&file.name)).is_ok_and(|meta| meta.len() >= file.len)
-        };
-        let intact = base.iter().flat_map(|base| &base.manifest.files).map(is_intact).collect();
+        let files = base.iter().flat_map(Base::stamped_files);
+        let intact =
+            files.map(|(file, old)| old.is_some() && stamp(disk.root(), file) == old).collect();
         Self { disk, base, intact, metadata: Vec::new(), blobs: Vec::new() }
     }
 
@@ -215,7 +214,8 @@ impl<'a> Snapshot<'a> {
 
     /// Includes a new blob that is in a file already: by a hard link, or else by a checked copy.
     ///
-    /// The file must exist until `guard` is dropped, and the range must never change. The save syncs it.
+    /// The file must exist until `guard` is dropped, and the range must never change. The save checks
+    /// and syncs it.
     pub fn file_blob(
         &mut self,
         name: impl Into<String>,
@@ -229,7 +229,7 @@ impl<'a> Snapshot<'a> {
 impl fmt::Debug for Snapshot<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Snapshot")
-            .field("directory", &self.disk.root)
+            .field("directory", &self.disk.root())
             .field("blobs", &self.blobs.len())
             .finish()
     }

@@ -1,20 +1,20 @@
 //! Reading a checkpoint back.
 
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fs, io};
 
 use serde::de::DeserializeOwned;
 
 use super::manifest::{self, DATA, Entry, Kind, Location, Manifest};
-use super::pack::PIECE;
-use super::part::{Base, FileRange, Lineage};
-use crate::{Error, Result, State, Stream};
+use super::part::Lineage;
+use super::range::{FileRange, RangeReader};
+use crate::{Error, Result, State, Stream, interrupt};
 
 /// One saved checkpoint. Its contents are read, and their checksums verified, when they are asked for.
 ///
 /// While it or a clone exists, the [`Checkpoints`](super::Checkpoints) that gave it keeps its data files.
+/// One from [`Checkpoint::list`] has no such hold.
 ///
 /// ```
 /// use stepwell_streams::Checkpoints;
@@ -30,31 +30,37 @@ use crate::{Error, Result, State, Stream};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Checkpoint(pub(super) Arc<Opened>);
+pub struct Checkpoint(Arc<Opened>);
 
 #[derive(Debug)]
-pub(super) struct Opened {
+struct Opened {
     root: PathBuf,
     number: u64,
-    pub manifest: Arc<Manifest>,
+    manifest: Arc<Manifest>,
 }
 
 impl Checkpoint {
     /// The checkpoints in `directory`, the newest first, for a program that only reads.
     ///
-    /// It takes no lock and changes nothing. If a writer removes a checkpoint while it is being
-    /// read, the read fails and names the missing file.
+    /// It takes no lock, so the writer may prune a checkpoint at any time. Reading from that one then
+    /// fails with an [`Error::Io`] of the kind `NotFound`: list them again, and take the newest.
     pub fn list(directory: impl AsRef<Path>) -> Result<impl Iterator<Item = Result<Self>>> {
         let directory = directory.as_ref();
         let root = fs::canonicalize(directory).map_err(Error::io("open", directory))?;
-        Ok(manifest::manifest_numbers(&root)?
-            .into_iter()
-            .map(move |number| Self::open(&root, number)))
+        let numbers = manifest::manifest_numbers(&root)?;
+        Ok(numbers.into_iter().filter_map(move |number| match Self::open(&root, number) {
+            Err(Error::Io { error, .. }) if error.kind() == io::ErrorKind::NotFound => None,
+            checkpoint => Some(checkpoint),
+        }))
     }
 
     pub(super) fn open(root: &Path, number: u64) -> Result<Self> {
         let manifest = Arc::new(Manifest::read(&manifest::manifest_path(root, number))?);
         Ok(Self(Arc::new(Opened { root: root.to_owned(), number, manifest })))
+    }
+
+    pub(super) fn manifest(&self) -> &Arc<Manifest> {
+        &self.0.manifest
     }
 
     /// The step that [`begin`](super::Checkpoints::begin) was given.
@@ -90,7 +96,7 @@ impl Checkpoint {
     /// Verifies the file that [`Draft::file`](super::Draft::file) saved, and gives its path to read from.
     pub fn file(&self, name: &str) -> Result<PathBuf> {
         let range = self.range(&self.entry(name, Kind::File)?.data);
-        RangeReader::open(&range)?.verify_with(|_| Ok(()))?;
+        self.reader(&range)?.verify()?;
         Ok(range.path)
     }
 
@@ -111,11 +117,27 @@ impl Checkpoint {
     }
 
     /// Reads all of it and checks every checksum. The error names the first file at fault.
+    ///
+    /// Later saves stop sharing every file in which this, or any other read, finds damage.
     pub fn verify(&self) -> Result<()> {
-        self.0
-            .manifest
-            .locations()
-            .try_for_each(|at| RangeReader::open(&self.range(at))?.verify_with(|_| Ok(())))
+        let mut result = Ok(());
+        for at in self.0.manifest.locations() {
+            interrupt::check()?;
+            result = result.and(self.reader(&self.range(at)).and_then(RangeReader::verify));
+        }
+        result
+    }
+
+    /// Opens one of its ranges, and tells a file that was pruned from one that was lost.
+    fn reader(&self, range: &FileRange) -> Result<RangeReader> {
+        RangeReader::open(range).map_err(|error| match self.path().try_exists() {
+            Ok(false) if matches!(error, Error::Damaged { .. }) => {
+                let reason = "its writer has pruned this checkpoint: list them again for a newer \
+                              one, or have the writer `keep` more";
+                Error::io("read", &range.path)(io::Error::new(io::ErrorKind::NotFound, reason))
+            }
+            _ => error,
+        })
     }
 
     fn entry(&self, name: &str, kind: Kind) -> Result<&Entry> {
@@ -133,7 +155,7 @@ impl Checkpoint {
     }
 
     fn data(&self, name: &str, kind: Kind) -> Result<RangeReader> {
-        RangeReader::open(&self.range(&self.entry(name, kind)?.data))
+        self.reader(&self.range(&self.entry(name, kind)?.data))
     }
 
     fn decode<T: DeserializeOwned>(&self, name: &str, kind: Kind) -> Result<T> {
@@ -160,7 +182,7 @@ impl PartReader {
     pub fn lineage(&self) -> Lineage {
         let Opened { root, manifest, .. } = &*self.checkpoint.0;
         let lineage = Lineage::new();
-        lineage.record(root, Base { manifest: manifest.clone(), part: self.name.clone() });
+        lineage.record(root, manifest, &self.name);
         lineage
     }
 
@@ -174,7 +196,7 @@ impl PartReader {
 
     /// Reads a blob and verifies it.
     pub fn read(&self, blob: &str) -> Result<Vec<u8>> {
-        RangeReader::open(&self.locate(blob)?)?.read_to_vec()
+        self.checkpoint.reader(&self.locate(blob)?)?.read_to_vec()
     }
 
     /// Reads a blob straight into `out`, which must have its length, and verifies it.
@@ -187,82 +209,10 @@ impl PartReader {
                 range.len,
             ));
         }
-        RangeReader::open(&range)?.read_into(out)
+        self.checkpoint.reader(&range)?.read_into(out)
     }
 
     fn describe(&self, blob: &str) -> String {
         format!("`{blob}` of `{}` in `{}`", self.name, self.checkpoint.path().display())
-    }
-}
-
-/// An open file that is long enough for a range, positioned at its start.
-pub(super) struct RangeReader {
-    file: File,
-    range: FileRange,
-}
-
-impl RangeReader {
-    pub(super) fn open(range: &FileRange) -> Result<Self> {
-        let path = &range.path;
-        let mut file = File::open(path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound => Error::damaged(path, "it is missing"),
-            _ => Error::io("open", path)(error),
-        })?;
-        let (len, end) = (
-            file.metadata().map_err(Error::io("read", path))?.len(),
-            range.offset.saturating_add(range.len),
-        );
-        if len < end {
-            return Err(Error::damaged(
-                path,
-                format!("it has {len} bytes, and should have at least {end}"),
-            ));
-        }
-        file.seek(SeekFrom::Start(range.offset)).map_err(Error::io("read", path))?;
-        Ok(Self { file, range: range.clone() })
-    }
-
-    fn read_to_vec(self) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; usize::try_from(self.range.len).map_err(Error::other)?];
-        self.read_into(&mut bytes)?;
-        Ok(bytes)
-    }
-
-    fn read_into(self, out: &mut [u8]) -> Result<()> {
-        let sum = out.chunks_mut(PIECE).try_fold(0, |sum, piece| self.fill(piece, sum))?;
-        self.check(sum)
-    }
-
-    /// Shows `visit` the bytes piece by piece, and returns their checksum.
-    pub(super) fn for_each_piece(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<u32> {
-        let (mut left, mut sum) = (self.range.len, 0);
-        let mut piece = Vec::new();
-        while left > 0 {
-            piece.resize(left.min(PIECE as u64) as usize, 0);
-            sum = self.fill(&mut piece, sum)?;
-            visit(&piece)?;
-            left -= piece.len() as u64;
-        }
-        Ok(sum)
-    }
-
-    pub(super) fn verify_with(self, visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        self.check(self.for_each_piece(visit)?)
-    }
-
-    fn fill(&self, piece: &mut [u8], sum: u32) -> Result<u32> {
-        (&self.file).read_exact(piece).map_err(Error::io("read", &self.range.path))?;
-        Ok(crc32c::crc32c_append(sum, piece))
-    }
-
-    fn check(&self, sum: u32) -> Result<()> {
-        let FileRange { path, offset, len, crc32c } = &self.range;
-        if sum == *crc32c {
-            return Ok(());
-        }
-        Err(Error::damaged(
-            path,
-            format!("the {len} bytes at offset {offset} do not match their checksum"),
-        ))
     }
 }

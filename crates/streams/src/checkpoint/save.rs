@@ -9,9 +9,10 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use super::disk::Disk;
 use super::manifest::{self, DATA, DRAFT, DataFile, Entry, Kind, Location, Manifest};
 use super::pack::Pack;
-use super::part::{Content, FileRange};
-use super::read::RangeReader;
+use super::part::{Content, Lineage};
+use super::range::{FileRange, RangeReader};
 use super::saving::Saved;
+use super::upkeep::{self, Patrol, SharedBlob};
 use crate::{Error, Result};
 
 /// A pack is closed at the first blob that takes it past this size. A pack is freed only as a
@@ -22,8 +23,13 @@ const PACK_BYTES: u64 = 32 << 20;
 /// would leave the disk idle during every commit of the file system's journal.
 const SYNCS_AT_ONCE: usize = 16;
 
-/// Dead bytes in a checkpoint's packs are left alone up to this many, plus half the live ones.
-const DEAD_BYTES_ALLOWED: u64 = 1 << 20;
+/// Everything that the background thread needs.
+pub(super) struct Plan {
+    pub number: u64,
+    pub step: u64,
+    pub entries: Vec<Planned>,
+    pub lineages: Vec<(String, Lineage)>,
+}
 
 /// An entry whose bytes are yet to be written.
 pub(super) struct Planned {
@@ -39,50 +45,37 @@ pub(super) fn save(
     number: u64,
     step: u64,
     planned: Vec<Planned>,
+    patrol: &mut Patrol,
 ) -> Result<(Manifest, Saved)> {
+    let shared = shared_blobs(&planned);
+    for (file, at) in patrol.next(&shared) {
+        RangeReader::open(&disk.range(file, at))?.verify()?;
+    }
+    let to_empty = upkeep::packs_to_empty(&shared);
     let (manifest, mut saved) = thread::scope(|threads| {
-        Writer::new(disk, number, step, threads, &planned).write_all(planned)
+        Writer::new(disk, number, step, threads, to_empty).write_all(planned)
     })?;
-    disk.sync_directory(&disk.root.join(DATA))?;
+    disk.sync_directory(&disk.root().join(DATA))?;
 
-    let (draft, path) = (disk.root.join(DRAFT), manifest::manifest_path(&disk.root, number));
+    let (draft, path) = (disk.root().join(DRAFT), manifest::manifest_path(disk.root(), number));
     let bytes = manifest.encode()?;
     let file = disk.create(&draft)?;
     disk.write(&file, &draft, &bytes)?;
     disk.sync(&file, &draft)?;
     drop(file);
     disk.rename(&draft, &path)?;
-    disk.sync_directory(&disk.root).inspect_err(|_| _ = disk.remove(&path))?;
+    disk.sync_directory(disk.root()).inspect_err(|_| _ = disk.remove(&path))?;
     saved.bytes_written += bytes.len() as u64;
     Ok((manifest, saved))
 }
 
-/// The packs, emptiest first, whose live blobs must move for the dead bytes to be within bounds.
-fn packs_to_empty(planned: &[Planned]) -> HashSet<String> {
-    let mut live_in = HashMap::<&DataFile, u64>::new();
-    for (_, content) in planned.iter().flat_map(|entry| &entry.blobs) {
-        if let Content::Shared(file, at) = content
-            && file.name.ends_with(".pack")
-        {
-            *live_in.entry(file).or_default() += at.len;
-        }
-    }
-    let allowed = DEAD_BYTES_ALLOWED + live_in.values().sum::<u64>() / 2;
-    let mut packs: Vec<_> =
-        live_in.into_iter().map(|(file, live)| (file, file.len.saturating_sub(live))).collect();
-    let share = |(file, dead): &(&DataFile, u64)| *dead as f64 / file.len.max(1) as f64;
-    packs.sort_by(|a, b| share(b).total_cmp(&share(a)));
-
-    let mut dead: u64 = packs.iter().map(|(_, dead)| dead).sum();
-    let mut chosen = HashSet::new();
-    for (file, dead_here) in packs {
-        if dead <= allowed {
-            break;
-        }
-        dead -= dead_here;
-        chosen.insert(file.name.clone());
-    }
-    chosen
+fn shared_blobs(planned: &[Planned]) -> Vec<SharedBlob<'_>> {
+    let contents = planned.iter().flat_map(|entry| &entry.blobs);
+    let shared = contents.filter_map(|(_, content)| match content {
+        Content::Shared(file, at) => Some((file, *at)),
+        _ => None,
+    });
+    shared.collect()
 }
 
 struct Writer<'a, 'env> {
@@ -106,7 +99,7 @@ impl<'a, 'env> Writer<'a, 'env> {
         number: u64,
         step: u64,
         threads: &'a Scope<'a, 'env>,
-        planned: &[Planned],
+        to_empty: HashSet<String>,
     ) -> Self {
         Self {
             disk,
@@ -114,7 +107,7 @@ impl<'a, 'env> Writer<'a, 'env> {
             files: Vec::new(),
             shared: HashMap::new(),
             links: HashMap::new(),
-            to_empty: packs_to_empty(planned),
+            to_empty,
             open: None,
             threads,
             syncing: VecDeque::new(),
@@ -147,7 +140,7 @@ impl<'a, 'env> Writer<'a, 'env> {
         match content {
             Content::Produced(produce) => self.append(produce),
             Content::Shared(file, at) if self.to_empty.contains(&file.name) => {
-                self.copy(&FileRange::new(self.disk.data(&file.name), at.offset, at.len, at.crc32c))
+                self.copy(&self.disk.range(&file, at))
             }
             Content::Shared(file, at) => {
                 self.saved.bytes_shared += at.len;
@@ -159,7 +152,7 @@ impl<'a, 'env> Writer<'a, 'env> {
             }
             Content::Linked(range, _guard) => match self.link(&range.path)? {
                 Some(file) => {
-                    RangeReader::open(&range)?; // The range is there to be read.
+                    RangeReader::open(&range)?.verify()?;
                     self.saved.bytes_shared += range.len;
                     self.files[file].len = self.files[file].len.max(range.offset + range.len);
                     Ok(Location {

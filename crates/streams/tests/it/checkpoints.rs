@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 use std::{fs, io};
 
 use stepwell_batch::{Batch, batch};
 use stepwell_streams::checkpoint::{FileRange, Operation};
 use stepwell_streams::{
-    Checkpoint, Checkpoints, Error, PendingBatch, Result, State, Stream, generate,
+    Checkpoint, Checkpoints, Error, Interrupt, PendingBatch, Result, State, Stream, generate,
+    with_timeout,
 };
 use tempfile::tempdir;
 
@@ -211,6 +213,68 @@ fn a_few_survivors_do_not_hold_on_to_large_files() {
         pages.assert_is_latest(&checkpoints);
         assert!(bytes_on_disk(directory.path()) < 1_500_000);
     }
+}
+
+#[test]
+fn many_small_saves_leave_few_files() {
+    let directory = tempdir().unwrap();
+    let mut checkpoints = Checkpoints::builder().keep(1).open(&directory).unwrap();
+    let (mut pages, mut moved) = (Pages::default(), 0);
+    for round in 0..80 {
+        let saved = pages.add(round..round + 1, 100, 0).save(&mut checkpoints).unwrap();
+        moved += u64::from(round) * 100 - saved.bytes_shared;
+        assert!(files(directory.path()).len() <= 18);
+    }
+    assert!(moved <= 2 * 80 * 100);
+    pages.assert_is_latest(&checkpoints);
+}
+
+#[test]
+fn every_wait_for_a_save_can_time_out_and_the_save_goes_on() {
+    let directory = tempdir().unwrap();
+    let (open, gate) = crossbeam_channel::bounded::<()>(0);
+    let builder = Checkpoints::builder().before_io(move |operation, _| {
+        if operation == Operation::Rename {
+            _ = gate.recv();
+        }
+        Ok(())
+    });
+    let mut checkpoints = builder.open(&directory).unwrap();
+    let saving = checkpoints.begin(1).value("step", &1).commit().unwrap();
+    let limit = Duration::from_millis(20);
+    for waited in [
+        with_timeout(limit, || saving.wait().map(drop)),
+        with_timeout(limit, || checkpoints.wait()),
+        with_timeout(limit, || checkpoints.begin(2).value("step", &2).commit().map(drop)),
+    ] {
+        assert!(matches!(waited, Err(Error::Timeout(_))));
+    }
+    let stop = Interrupt::new();
+    stop.raise();
+    let interrupted = stop.scope(|| with_timeout(Duration::MAX, || checkpoints.wait()));
+    assert!(matches!(interrupted, Err(Error::Interrupted)));
+
+    drop(open);
+    checkpoints.wait().unwrap();
+    assert_eq!(latest(&checkpoints).value::<u8>("step").unwrap(), 1);
+}
+
+#[test]
+fn a_slow_removal_holds_no_reader_up() {
+    let directory = tempdir().unwrap();
+    let (meet, removing) = crossbeam_channel::bounded::<()>(0);
+    let builder = Checkpoints::builder().keep(1).before_io(move |operation, _| {
+        if operation == Operation::Remove {
+            _ = (meet.send(()), meet.send(()));
+        }
+        Ok(())
+    });
+    let mut checkpoints = builder.open(&directory).unwrap();
+    checkpoints.begin(1).commit().unwrap();
+    checkpoints.begin(2).commit().unwrap();
+    removing.recv().unwrap();
+    assert_eq!(steps(&checkpoints), [2]);
+    drop(removing);
 }
 
 #[test]

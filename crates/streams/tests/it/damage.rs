@@ -1,14 +1,15 @@
 //! Checkpoints that were harmed after they had been saved.
 
 use std::fs;
+use std::io::{ErrorKind, Seek, SeekFrom, Write};
 use std::path::Path;
 
-use stepwell_streams::checkpoint::FORMAT_VERSION;
+use stepwell_streams::checkpoint::{FORMAT_VERSION, FileRange};
 use stepwell_streams::{Checkpoint, Checkpoints, Error, Result};
 use tempfile::{TempDir, tempdir};
 
 use crate::message;
-use crate::pages::{Pages, files, latest, steps};
+use crate::pages::{Pages, custom, files, latest, steps};
 
 /// Steps 1 and 2, which share no file.
 fn two_checkpoints() -> TempDir {
@@ -40,6 +41,15 @@ fn rewrite(manifest: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     change(&mut bytes);
     bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
     fs::write(manifest, bytes).unwrap();
+}
+
+/// Flips a byte as a failing disk does, with no change to the file's time.
+fn rot(path: &Path, offset: u64) {
+    let byte = !fs::read(path).unwrap()[offset as usize];
+    let mut file = fs::File::options().write(true).open(path).unwrap();
+    let modified = file.metadata().unwrap().modified().unwrap();
+    file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(&[byte])).unwrap();
+    file.set_modified(modified).unwrap();
 }
 
 #[test]
@@ -91,9 +101,16 @@ fn a_damaged_manifest_keeps_its_files_and_takes_no_good_checkpoints_place() {
 }
 
 #[test]
-fn a_save_writes_again_what_has_been_lost_or_cut_short() {
-    let harms: [fn(&Path); 2] =
-        [|pack| fs::remove_file(pack).unwrap(), |pack| fs::write(pack, "cut").unwrap()];
+fn a_save_writes_again_what_has_been_lost_cut_short_or_written_to() {
+    let harms: [fn(&Path); 3] = [
+        |pack| fs::remove_file(pack).unwrap(),
+        |pack| fs::write(pack, "cut").unwrap(),
+        |pack| {
+            // File times are coarse.
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            fs::write(pack, [0; 1000]).unwrap();
+        },
+    ];
     for harm in harms {
         let directory = tempdir().unwrap();
         let mut checkpoints = Checkpoints::open(&directory).unwrap();
@@ -112,13 +129,68 @@ fn a_save_recovers_from_meeting_an_altered_blob() {
     let mut pages = Pages::default();
     pages.add(0..1, 50, 0).add(1..2, 2 << 20, 0).save(&mut checkpoints).unwrap();
     let pack = files(checkpoints.directory()).remove(1);
-    fs::write(&pack, vec![0; 3 << 20]).unwrap();
+    rot(&pack, 7);
 
     // The pack is now mostly dead, so the save reads the survivor in order to move it.
     pages.pages.remove(&1);
     assert!(message(pages.save(&mut checkpoints)).contains(pack.to_str().unwrap()));
     pages.save(&mut checkpoints).unwrap();
     pages.assert_is_latest(&checkpoints);
+}
+
+#[test]
+fn all_damage_that_any_reader_has_found_is_gone_after_the_next_save() {
+    let directory = tempdir().unwrap();
+    let mut checkpoints = Checkpoints::open(&directory).unwrap();
+    let mut pages = Pages::default();
+    for round in 0..3 {
+        pages.add(round..round + 1, 50, 0).save(&mut checkpoints).unwrap();
+    }
+    let reader = Checkpoint::list(&directory).unwrap().next().unwrap().unwrap();
+    for blob in ["0", "2"] {
+        rot(&reader.part("pages").unwrap().locate(blob).unwrap().path, 7);
+    }
+    assert!(matches!(reader.verify(), Err(Error::Damaged { .. })));
+    assert_eq!(pages.save(&mut checkpoints).unwrap().bytes_shared, 50);
+    pages.assert_is_latest(&checkpoints);
+}
+
+#[test]
+fn saves_find_silent_damage_by_themselves() {
+    let directory = tempdir().unwrap();
+    let mut checkpoints = Checkpoints::open(&directory).unwrap();
+    let mut pages = Pages::default();
+    pages.add(0..4, 5 << 20, 0).save(&mut checkpoints).unwrap();
+    rot(&files(directory.path())[1], 19 << 20);
+    let saved = [(); 4].map(|()| pages.save(&mut checkpoints).is_ok());
+    assert_eq!(saved.iter().filter(|is_saved| !**is_saved).count(), 1);
+    pages.assert_is_latest(&checkpoints);
+}
+
+#[test]
+fn a_parts_own_file_is_checked_before_it_is_linked() {
+    let directory = tempdir().unwrap();
+    let own = directory.path().join("spill");
+    fs::write(&own, "steqs").unwrap();
+    let range = FileRange::new(&own, 0, 5, crc32c::crc32c(b"steps"));
+    let part = custom(|snapshot| snapshot.file_blob("blob", range.clone(), ()));
+    let mut checkpoints = Checkpoints::open(directory.path().join("checkpoints")).unwrap();
+    let saved = checkpoints.begin(0).part("part", &part).commit().unwrap().wait();
+    assert!(matches!(saved, Err(Error::Damaged { path, .. }) if path == own));
+    assert!(files(checkpoints.directory()).is_empty());
+}
+
+#[test]
+fn a_pruned_checkpoint_is_not_called_damaged() {
+    let directory = two_checkpoints();
+    let mut listed = Checkpoint::list(&directory).unwrap();
+    let held = listed.next().unwrap().unwrap();
+    Checkpoints::open(&directory).unwrap().retain(|_| false);
+    assert!(listed.next().is_none());
+    for read in [held.verify(), held.value("step"), held.file("weights").map(drop)] {
+        let Err(Error::Io { error, .. }) = read else { panic!("{read:?}") };
+        assert!(error.kind() == ErrorKind::NotFound && error.to_string().contains("pruned"));
+    }
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The crate as its users see it.
 
 mod checkpoints;
+#[cfg(target_os = "linux")]
+mod cluster;
 mod damage;
 mod faults;
 mod pages;

@@ -1,0 +1,129 @@
+//! Runs of bytes in files, and reading them against their checksums.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+/// Bytes are summed and moved in pieces of this size, which stay in the cache between the two.
+pub(super) const PIECE: usize = 1 << 20;
+
+/// A run of bytes in a file that will not change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileRange {
+    /// The file.
+    pub path: PathBuf,
+    /// Where the bytes start.
+    pub offset: u64,
+    /// How many there are.
+    pub len: u64,
+    /// Their CRC-32C.
+    pub crc32c: u32,
+}
+
+impl FileRange {
+    /// The `len` bytes at `offset` of `path`, whose CRC-32C is `crc32c`.
+    pub fn new(path: impl Into<PathBuf>, offset: u64, len: u64, crc32c: u32) -> Self {
+        Self { path: path.into(), offset, len, crc32c }
+    }
+}
+
+/// An open file that is long enough for a range, positioned at its start.
+pub(super) struct RangeReader {
+    file: File,
+    range: FileRange,
+}
+
+impl RangeReader {
+    pub(super) fn open(range: &FileRange) -> Result<Self> {
+        let path = &range.path;
+        let mut file = File::open(path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => Error::damaged(path, "it is missing"),
+            _ => Error::io("open", path)(error),
+        })?;
+        let (len, end) = (
+            file.metadata().map_err(Error::io("read", path))?.len(),
+            range.offset.saturating_add(range.len),
+        );
+        if len < end {
+            return Err(Error::damaged(
+                path,
+                format!("it has {len} bytes, and should have at least {end}"),
+            ));
+        }
+        file.seek(SeekFrom::Start(range.offset)).map_err(Error::io("read", path))?;
+        Ok(Self { file, range: range.clone() })
+    }
+
+    pub(super) fn read_to_vec(self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.resize(&mut bytes, self.range.len)?;
+        self.read_into(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub(super) fn read_into(self, out: &mut [u8]) -> Result<()> {
+        let sum = out.chunks_mut(PIECE).try_fold(0, |sum, piece| self.fill(piece, sum))?;
+        self.check(sum)
+    }
+
+    /// Shows `visit` the bytes piece by piece, and returns their checksum.
+    pub(super) fn for_each_piece(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<u32> {
+        let (mut left, mut sum) = (self.range.len, 0);
+        let mut piece = Vec::new();
+        while left > 0 {
+            self.resize(&mut piece, left.min(PIECE as u64))?;
+            sum = self.fill(&mut piece, sum)?;
+            visit(&piece)?;
+            left -= piece.len() as u64;
+        }
+        Ok(sum)
+    }
+
+    pub(super) fn verify(self) -> Result<()> {
+        self.verify_with(|_| Ok(()))
+    }
+
+    pub(super) fn verify_with(self, visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        self.check(self.for_each_piece(visit)?)
+    }
+
+    fn resize(&self, bytes: &mut Vec<u8>, len: u64) -> Result<()> {
+        let len = usize::try_from(len).unwrap_or(usize::MAX);
+        bytes
+            .try_reserve_exact(len.saturating_sub(bytes.len()))
+            .map_err(|error| Error::io("read", &self.range.path)(error.into()))?;
+        bytes.resize(len, 0);
+        Ok(())
+    }
+
+    fn fill(&self, piece: &mut [u8], sum: u32) -> Result<u32> {
+        (&self.file)
+            .read_exact(piece)
+            .inspect_err(|_| _ = self.mark_damaged())
+            .map_err(Error::io("read", &self.range.path))?;
+        Ok(crc32c::crc32c_append(sum, piece))
+    }
+
+    fn check(&self, sum: u32) -> Result<()> {
+        let FileRange { path, offset, len, crc32c } = &self.range;
+        if sum == *crc32c {
+            return Ok(());
+        }
+        _ = self.mark_damaged();
+        Err(Error::damaged(
+            path,
+            format!("the {len} bytes at offset {offset} do not match their checksum"),
+        ))
+    }
+
+    /// Moves the file's modification time, which tells a writer in any process to stop sharing it.
+    fn mark_damaged(&self) -> io::Result<()> {
+        // The coarsest file systems count in steps of two seconds.
+        let later = self.file.metadata()?.modified()? + Duration::from_secs(2);
+        File::options().write(true).open(&self.range.path)?.set_modified(later)
+    }
+}
