@@ -3,12 +3,14 @@
 use numpy::{
     Element, PyArrayDyn, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArrayDyn,
 };
-use numpy::{PyArray1, PyArray2, PyReadwriteArrayDyn, PyUntypedArrayMethods};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadwriteArrayDyn, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use stepwell::batch::MAX_RANK;
 use stepwell::returns::ndarray::{ArrayViewMutD, Axis};
-use stepwell::returns::{self, Autoreset, FinalValue, Float, Gamma, Steps, VTraceOptions};
+use stepwell::returns::{
+    self, Autoreset, FinalValue, Float, Gamma, GroupMethod, Steps, VTraceOptions,
+};
 
 use crate::error::Result;
 
@@ -17,6 +19,9 @@ pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(cumsum, module)?)?;
     module.add_function(wrap_pyfunction!(cumsum_grad, module)?)?;
     module.add_function(wrap_pyfunction!(estimate, module)?)?;
+    module.add_function(wrap_pyfunction!(masked_gae, module)?)?;
+    module.add_function(wrap_pyfunction!(masked_whiten, module)?)?;
+    module.add_function(wrap_pyfunction!(group_advantages, module)?)?;
     module.add_function(wrap_pyfunction!(bootstrap, module)?)
 }
 
@@ -215,6 +220,63 @@ fn estimate_typed<F: Float + Element>(call: &Call<'_>) -> Result<()> {
         .map(Some)
     })?;
     Ok(known.ok_or_else(|| PyValueError::new_err(format!("`{name}` takes other arguments")))?)
+}
+
+/// `arrays` are the reward, the value, the mask and the output.
+#[pyfunction]
+fn masked_gae(arrays: [Object<'_>; 4], gamma: f64, lambda: f64, axis: usize) -> Result<()> {
+    fn typed<F: Float + Element>(
+        [reward, value, mask, out]: &[Object<'_>; 4],
+        gamma: f64,
+        lambda: f64,
+        time: Axis,
+    ) -> Result<()> {
+        let (py, mut out) = (out.py(), write::<F>(out)?);
+        let (reward, value, mask) = (read::<F>(reward)?, read::<F>(value)?, read::<bool>(mask)?);
+        let (reward, value, mask) = (reward.as_array(), value.as_array(), mask.as_array());
+        let out = view_mut(&mut out);
+        run(py, out.len(), || {
+            returns::masked_gae_into(reward, value, mask, gamma, lambda, time, out)
+        })
+    }
+    by_dtype!(arrays[0], typed(&arrays, gamma, lambda, Axis(axis)))
+}
+
+/// `arrays` are the input, the mask and the output.
+#[pyfunction]
+fn masked_whiten(arrays: [Object<'_>; 3], epsilon: f64) -> Result<()> {
+    fn typed<F: Float + Element>([x, mask, y]: &[Object<'_>; 3], epsilon: f64) -> Result<()> {
+        let (py, x, mask, mut y) = (x.py(), read::<F>(x)?, read::<bool>(mask)?, write::<F>(y)?);
+        let (x, mask, y) = (x.as_array(), mask.as_array(), view_mut(&mut y));
+        run(py, x.len(), || returns::masked_whiten_into(x, mask, epsilon, y))
+    }
+    by_dtype!(arrays[0], typed(&arrays, epsilon))
+}
+
+#[pyfunction]
+fn group_advantages<'py>(
+    reward: &Object<'py>,
+    group: PyReadonlyArrayDyn<'_, i64>,
+    method: &str,
+    epsilon: f64,
+) -> Result<Object<'py>> {
+    fn typed<'py, F: Float + Element>(
+        reward: &Object<'py>,
+        group: &PyReadonlyArrayDyn<'_, i64>,
+        method: GroupMethod,
+    ) -> Result<Object<'py>> {
+        let (py, reward) = (reward.py(), read::<F>(reward)?);
+        let (reward, group) = (reward.as_array(), group.as_array());
+        let advantage = run(py, reward.len(), || returns::group_advantages(reward, group, method))?;
+        Ok(advantage.into_pyarray(py).into_any())
+    }
+    let method = match method {
+        "grpo" => GroupMethod::Grpo { epsilon },
+        "dr_grpo" => GroupMethod::DrGrpo,
+        "rloo" => GroupMethod::Rloo,
+        _ => return Err(PyValueError::new_err(format!("there is no method `{method}`")).into()),
+    };
+    by_dtype!(reward, typed(reward, &group, method))
 }
 
 type Bootstrapped<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray2<bool>>);

@@ -83,3 +83,42 @@ def test_bootstrap():
     assert (value[:, 0].tolist(), value.dtype, mask.all()) == ([2, 9, 4], "f4", True)
     with pytest.raises(ValueError, match="final_values"):
         returns.bootstrap(values, no, cut, autoreset="Disabled")
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_masked_gae_skips_holes(dtype):
+    reward = np.array([[0, 9, 8, 9], [1, 1, 1, 1]], dtype)
+    value = np.array([[1, np.nan, 4, np.inf], [0, 0, 0, 0]], dtype)
+    mask = np.array([[1, 0, 1, 0], [0, 0, 0, 0]])
+    got = returns.masked_gae(reward, value, mask, gamma=0.5, lam=0.5)
+    assert (got.tolist(), got.dtype) == ([[2, 0, 4, 0], [0, 0, 0, 0]], dtype)
+    across = returns.masked_gae(reward.T, value.T, mask.T, gamma=0.5, lam=0.5, axis=0)
+    assert across.T.tolist() == got.tolist()
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [[7, -3], [2**63 + 1, 2**63], [2**63, -(2**63)], [2**70, 2**70 + 1], ["a", "b"], ["1", 1]],
+)
+def test_groups_have_any_ids(ids):
+    got = returns.group_advantages([1, 10, 3, 30], ids * 2, method="Dr. GRPO")
+    assert got.tolist() == [-1, -10, 1, 10]
+
+
+def test_group_advantages():
+    reward, group = np.array([1, 3, 5, *[0.1] * 7, 9], "f4"), [0] * 3 + [1] * 7 + [2]
+    for method, far in [("grpo", 0.5), ("dr_grpo", 2), ("rloo", 3)]:
+        got = returns.group_advantages(reward, group, method=method, epsilon=2)
+        assert (got.tolist(), got.dtype) == ([-far, 0, far] + [0] * 8, "f4")
+    assert returns.group_advantages([], []).shape == (0,)
+    with pytest.raises(ValueError, match=r"`method`.*rloo"):
+        returns.group_advantages(reward, group, method="ppo")
+    with pytest.raises(TypeError, match="`group`"):
+        returns.group_advantages(group, reward)
+    with pytest.raises(ValueError, match="`group`"):
+        returns.group_advantages(reward, group[1:])
+
+
+def test_masked_whiten():
+    got = returns.masked_whiten([[1, np.nan], [3, 5]], [[1, 0], [1, 1]], epsilon=12)
+    assert got.tolist() == [[-0.5, 0], [0, 0.5]]

@@ -99,3 +99,10 @@ pub(crate) fn check_unit(argument: &'static str, got: f64) -> Result<()> {
     }
     Err(Error::Range { argument, expected: "a number from 0 to 1", got })
 }
+
+pub(crate) fn check_not_negative(argument: &'static str, got: f64) -> Result<()> {
+    if got >= 0.0 {
+        return Ok(());
+    }
+    Err(Error::Range { argument, expected: "a number of at least 0", got })
+}

@@ -24,12 +24,13 @@
 //! | on-policy targets from [`Steps`] | [`discounted_returns`], [`lambda_returns`], [`n_step_returns`] |
 //! | advantages | [`gae`], [`gae_and_returns`] |
 //! | off-policy targets | [`vtrace`], [`retrace`] |
+//! | advantages for a language model | [`masked_gae`], [`group_advantages`], [`masked_whiten`] |
 //! | `next_value` from a `[T + 1, N]` rollout | [`bootstrap`] |
 //!
 //! An input is an ndarray view, a reference to an array, or a slice, of `f32` or `f64`, with any
 //! number of axes and any strides. It is fastest when time, or else one other axis, is contiguous
-//! in every array. Each function has an `_into` form that fills the caller's arrays and allocates
-//! nothing; a call that fails leaves them as they were.
+//! in every array. Each function but [`group_advantages`] has an `_into` form that fills the
+//! caller's arrays and allocates nothing; a call that fails leaves them as they were.
 //!
 //! Discounts and running sums are `f64` whatever the data's type. Nothing crosses the end of an
 //! episode, not even a NaN. Inside an episode a NaN spreads to the steps that depend on it, and so
@@ -50,7 +51,9 @@ mod float;
 mod gae;
 mod lambda;
 mod level;
+mod masked_gae;
 mod n_step;
+mod normalize;
 mod off_policy;
 #[doc(hidden)]
 pub mod reference;
@@ -72,7 +75,9 @@ pub use crate::lambda::{
     discounted_returns, discounted_returns_into, lambda_returns, lambda_returns_into,
 };
 pub use crate::level::SimdLevel;
+pub use crate::masked_gae::{masked_gae, masked_gae_into};
 pub use crate::n_step::{n_step_returns, n_step_returns_into};
+pub use crate::normalize::{GroupMethod, group_advantages, masked_whiten, masked_whiten_into};
 pub use crate::off_policy::{VTrace, VTraceOptions, retrace, retrace_into, vtrace, vtrace_into};
 pub use crate::steps::Steps;
 

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use ndarray::{Array, ArrayViewMut, AsArray, Dimension};
 
-use crate::error::{Error, Result, check_unit};
+use crate::error::{Result, check_not_negative, check_unit};
 use crate::float::{Float, Vector, choose, clip, exp, splat};
 use crate::scan::{self, Ends, Estimator, Scan};
 use crate::steps::Steps;
@@ -50,15 +50,10 @@ impl VTraceOptions {
     }
 
     fn check(self) -> Result<()> {
-        let Self { lambda, rho_clip, c_clip, pg_rho_clip } = self;
-        for (argument, got) in
-            [("rho_clip", rho_clip), ("c_clip", c_clip), ("pg_rho_clip", pg_rho_clip)]
-        {
-            if got.is_nan() || got < 0.0 {
-                return Err(Error::Range { argument, expected: "a number of at least 0", got });
-            }
-        }
-        check_unit("lambda", lambda)
+        check_not_negative("rho_clip", self.rho_clip)?;
+        check_not_negative("c_clip", self.c_clip)?;
+        check_not_negative("pg_rho_clip", self.pg_rho_clip)?;
+        check_unit("lambda", self.lambda)
     }
 }
 

@@ -72,6 +72,22 @@ pub fn gae(steps: &[Step], lambda: f64) -> Vec<f64> {
     scan(steps, |t| steps[t].delta(), |t| steps[t].gamma * lambda)
 }
 
+pub fn masked_gae(
+    reward: &[f64],
+    value: &[f64],
+    mask: &[bool],
+    gamma: f64,
+    lambda: f64,
+) -> Vec<f64> {
+    let mut advantage = vec![0.0; mask.len()];
+    let (mut next_value, mut next_advantage) = (0.0, 0.0);
+    for t in (0..mask.len()).rev().filter(|&t| mask[t]) {
+        advantage[t] = reward[t] + gamma * next_value - value[t] + gamma * lambda * next_advantage;
+        (next_value, next_advantage) = (value[t], advantage[t]);
+    }
+    advantage
+}
+
 pub fn n_step_returns(steps: &[Step], n: usize) -> Vec<f64> {
     let window = |t: usize| {
         let last = (t..).find(|&k| end(steps, k) || k - t + 1 == n).expect("the last step ends");

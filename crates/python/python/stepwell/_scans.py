@@ -1,6 +1,7 @@
 """Makes arguments fit the native scans: aligned, of one float dtype, with flags as bools."""
 
 import operator
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,6 +42,30 @@ def _fit(name: str, array: Array, dtype: type) -> Array:
     if array.ndim > MOST_AXES:
         raise ValueError(f"`{name}`: expected at most {MOST_AXES} axes, got {array.ndim}")
     return array if array.dtype == dtype and array.flags.aligned else array.astype(dtype)
+
+
+def group_ids(group: ArrayLike) -> Array:
+    """As int64s that are equal just where the given integers or strings are."""
+    array = np.asarray(group)
+    if array.dtype.kind in "iu":
+        return _fit("group", array, np.int64)
+    # NumPy makes floats of a list of integers that no one dtype holds.
+    array = np.array(group, object)
+    numbers: dict[object, int] = {}
+    for name in array.flat:
+        if not isinstance(name, int | np.integer | str | bytes):
+            raise TypeError(f"`group`: expected integers or strings, got {name!r}")
+        numbers.setdefault(name, len(numbers))
+    ids = np.fromiter((numbers[name] for name in array.flat), np.int64, array.size)
+    return _fit("group", ids.reshape(array.shape), np.int64)
+
+
+def group_method(method: str) -> str:
+    """The name of a method of `group_advantages`, in any of its spellings."""
+    for name in ("grpo", "dr_grpo", "rloo"):
+        if re.sub("[-_. ]", "", str(method).lower()) == name.replace("_", ""):
+            return name
+    raise ValueError(f"`method`: expected 'grpo', 'dr_grpo' or 'rloo', got {method!r}")
 
 
 def time_axis(axis: int, ndim: int) -> int:

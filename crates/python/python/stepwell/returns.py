@@ -28,7 +28,10 @@ __all__ = [
     "discounted_returns",
     "gae",
     "gae_and_returns",
+    "group_advantages",
     "lambda_returns",
+    "masked_gae",
+    "masked_whiten",
     "n_step_returns",
     "retrace",
     "vtrace",
@@ -200,6 +203,59 @@ def retrace(
         value=value,
         log_rho=log_rho,
     )[0]
+
+
+def masked_gae(
+    reward: ArrayLike,
+    value: ArrayLike,
+    mask: ArrayLike,
+    *,
+    gamma: float,
+    lam: float,
+    axis: int = -1,
+) -> Array:
+    """Generalized advantages over the steps whose `mask` is true, as if they were adjacent.
+
+    Each sequence is one episode, such as a language model's response, and the value after its last
+    unmasked step is 0. A masked step gets 0, and nothing that it holds reaches any result: neither
+    a NaN nor a reward. The value targets are `advantage + value`.
+    """
+    reward, value = _scans.floats(reward=reward, value=value)
+    advantage = np.empty_like(reward)
+    arrays = (reward, value, _scans.flags("mask", mask), advantage)
+    _native.masked_gae(arrays, gamma, lam, _scans.time_axis(axis, reward.ndim))
+    return advantage
+
+
+def group_advantages(
+    reward: ArrayLike, group: ArrayLike, *, method: str = "grpo", epsilon: float = 1e-6
+) -> Array:
+    """The advantage of each response over the others to the same prompt.
+
+    A group of equal rewards gets exactly 0, and so does a group of one. A NaN stays in its group.
+
+    Args:
+        reward: One for each response.
+        group: Each response's prompt, as integers or strings in any order, in `reward`'s shape.
+        method: `"grpo"` for `(reward - mean) / (std + epsilon)`, where `std` divides by `n - 1`;
+            `"dr_grpo"` for `reward - mean`; or `"rloo"` for `reward` less the mean of the others.
+        epsilon: For `"grpo"`.
+    """
+    [reward] = _scans.floats(reward=reward)
+    ids, method = _scans.group_ids(group), _scans.group_method(method)
+    return _native.group_advantages(reward, ids, method, epsilon)
+
+
+def masked_whiten(x: ArrayLike, mask: ArrayLike, *, epsilon: float = 1e-8) -> Array:
+    """`(x - mean) / sqrt(variance + epsilon)` where `mask` is true, and 0 elsewhere.
+
+    The mean and the variance are of all `n` unmasked entries, and the variance divides by `n - 1`.
+    Equal entries get exactly 0, and so does a single one.
+    """
+    [x] = _scans.floats(x=x)
+    y = np.empty_like(x)
+    _native.masked_whiten((x, _scans.flags("mask", mask), y), epsilon)
+    return y
 
 
 def bootstrap(

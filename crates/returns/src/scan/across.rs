@@ -75,6 +75,14 @@ impl<F: Float, S: Simd> Scan<F, S> for Across<'_, S> {
     }
 
     #[inline(always)]
+    fn advance_where(&mut self, mask: Mask<F, S>, a: Vector<F, S>) -> Scanned<F, S> {
+        let next = f64x8::load_array(a.token(), *self.carry);
+        let y = F::widen_mask::<S>(mask).select(self.decay.mul_add(next, F::widen(a)), next);
+        *self.carry = y.to_array();
+        Scanned { y: F::narrow(y), next: F::narrow(next) }
+    }
+
+    #[inline(always)]
     fn accumulate(&mut self, x: Vector<F, S>, y: Vector<F, S>) {
         let total = f64x8::load_array(x.token(), *self.total);
         *self.total = F::widen(x).mul_add(F::widen(y), total).to_array();

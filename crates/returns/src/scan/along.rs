@@ -58,7 +58,8 @@ struct Powers<F: Float, S: Simd> {
     decay: f64,
     /// Each lane's distance from the group before its own, in groups of 1, 2, 4 and 8 lanes.
     ramps: [Vector<F, S>; 4],
-    whole_vector: f64,
+    /// To the powers 0 to 8.
+    exact: [f64; LANES + 1],
 }
 
 impl<F: Float, S: Simd> Powers<F, S> {
@@ -72,7 +73,9 @@ impl<F: Float, S: Simd> Powers<F, S> {
         for (i, vector) in ramps.iter_mut().enumerate() {
             *vector = Vector::<F, S>::load_array(simd, ramp(1 << i));
         }
-        Self { decay, ramps, whole_vector: powers[LANES - 1] }
+        let mut exact = [1.0; LANES + 1];
+        exact[1..].copy_from_slice(&powers);
+        Self { decay, ramps, exact }
     }
 }
 
@@ -125,8 +128,8 @@ impl<F: Float, S: Simd> Along<F, S> {
 
     /// Makes maps that start at their group of `GROUP` lanes start at their group of twice as many.
     #[inline(always)]
-    fn extend<const GROUP: usize>(&self, maps: &mut Maps<F, S>) {
-        let power = self.powers.ramps[GROUP.ilog2() as usize];
+    fn extend<const GROUP: usize>(&self, maps: &mut Maps<F, S>, ramps: [Vector<F, S>; 4]) {
+        let power = ramps[GROUP.ilog2() as usize];
         maps.a = maps.apply(power, self.fetch::<GROUP>(maps.a, 0.0));
         if let Some(weight) = &mut maps.weight {
             *weight *= self.fetch::<GROUP>(*weight, 1.0);
@@ -135,6 +138,30 @@ impl<F: Float, S: Simd> Along<F, S> {
             let [zero, one] = [0.0, 1.0].map(|value| splat::<F, S>(power.token(), value));
             *cut |= self.fetch::<GROUP>(cut.select(one, zero), 0.0).simd_gt(zero);
         }
+    }
+
+    /// Makes maps of one step each start at the vector's first.
+    #[inline(always)]
+    fn compose(&self, mut maps: Maps<F, S>, ramps: [Vector<F, S>; 4]) -> Maps<F, S> {
+        self.extend::<1>(&mut maps, ramps);
+        self.extend::<2>(&mut maps, ramps);
+        self.extend::<4>(&mut maps, ramps);
+        maps
+    }
+
+    /// Applies composed maps to the carry, which the whole vector scales by `b`.
+    #[inline(always)]
+    fn finish(&mut self, maps: Maps<F, S>, ramp: Vector<F, S>, b: f64) -> Scanned<F, S> {
+        let simd = ramp.token();
+        let carry = splat::<F, S>(simd, self.carry);
+        let y = maps.apply(ramp, carry);
+        // The last lane's map spans the vector, so it is cut if any step is an end.
+        let a: f64 = maps.a[nth(LANES - 1, LANES, self.backward)].into();
+        // A vector's `mul_add` is fused only where the CPU can; that of an `f64` always is.
+        self.carry =
+            if maps.cut.is_some() { a } else { f64x2::splat(simd, self.carry).mul_add(b, a)[0] };
+        let next = if self.backward { y.slide::<1>(carry) } else { carry.slide::<7>(y) };
+        Scanned { y, next }
     }
 }
 
@@ -146,22 +173,18 @@ impl<F: Float, S: Simd> Scan<F, S> for Along<F, S> {
         weight: Option<Vector<F, S>>,
         end: Option<Mask<F, S>>,
     ) -> Scanned<F, S> {
-        let (simd, mut maps) = (a.token(), Maps::<F, S> { a, weight, cut: end });
-        self.extend::<1>(&mut maps);
-        self.extend::<2>(&mut maps);
-        self.extend::<4>(&mut maps);
-        let carry = splat::<F, S>(simd, self.carry);
-        let y = maps.apply(self.powers.ramps[3], carry);
-
-        // The last lane's map spans the vector, so it is cut if any step is an end.
+        let maps = self.compose(Maps { a, weight, cut: end }, self.powers.ramps);
         let last = nth(LANES - 1, LANES, self.backward);
-        let a: f64 = maps.a[last].into();
-        let b = self.powers.whole_vector * maps.weight.map_or(1.0, |weight| weight[last].into());
-        // A vector's `mul_add` is fused only where the CPU can; that of an `f64` always is.
-        self.carry =
-            if end.is_some() { a } else { f64x2::splat(simd, self.carry).mul_add(b, a)[0] };
-        let next = if self.backward { y.slide::<1>(carry) } else { carry.slide::<7>(y) };
-        Scanned { y, next }
+        let b = self.powers.exact[LANES] * maps.weight.map_or(1.0, |weight| weight[last].into());
+        self.finish(maps, self.powers.ramps[3], b)
+    }
+
+    #[inline(always)]
+    fn advance_where(&mut self, mask: Mask<F, S>, a: Vector<F, S>) -> Scanned<F, S> {
+        let one = splat::<F, S>(a.token(), 1.0);
+        let weight = Some(mask.select(self.powers.ramps[0], one));
+        let maps = self.compose(Maps { a, weight, cut: None }, [one; 4]);
+        self.finish(maps, one, self.powers.exact[mask.to_bitmask().count_ones() as usize])
     }
 
     #[inline(always)]

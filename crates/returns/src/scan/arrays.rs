@@ -17,6 +17,8 @@ pub(super) const FLOATS: usize = 7;
 /// The slots of the flag arrays.
 pub(super) const TERMINATED: usize = 0;
 pub(super) const TRUNCATED: usize = 1;
+pub(super) const MASK: usize = 2;
+pub(super) const FLAGS: usize = 3;
 
 /// The most sequences in a sheet. Each break in a time-major row restarts the prefetcher, which
 /// costs more than carries that outgrow the first-level cache.
@@ -37,7 +39,7 @@ pub(crate) struct Arrays<'a, F> {
     shape: &'a [usize],
     time: usize,
     floats: [Option<Operand<'a, F>>; FLOATS],
-    flags: [Option<Operand<'a, bool>>; 2],
+    flags: [Option<Operand<'a, bool>>; FLAGS],
     /// One number a row.
     totals: Option<Operand<'a, f64>>,
 }
@@ -55,7 +57,7 @@ impl<'a, F: Float> Arrays<'a, F> {
             shape: first.shape(),
             time: time.index(),
             floats,
-            flags: [None; 2],
+            flags: [None; FLAGS],
             totals: None,
         })
     }
@@ -81,6 +83,11 @@ impl<'a, F: Float> Arrays<'a, F> {
 
     pub(crate) fn truncated<D: Dimension>(mut self, array: &'a ArrayRef<bool, D>) -> Result<Self> {
         self.flags[TRUNCATED] = self.operand("truncated", array)?;
+        Ok(self)
+    }
+
+    pub(crate) fn mask<D: Dimension>(mut self, array: &'a ArrayRef<bool, D>) -> Result<Self> {
+        self.flags[MASK] = self.operand("mask", array)?;
         Ok(self)
     }
 
@@ -268,7 +275,7 @@ pub(crate) struct Sheet<'a, F> {
     sequences: usize,
     along_time: bool,
     floats: [Option<Grid<F>>; FLOATS],
-    flags: [Option<Grid<bool>>; 2],
+    flags: [Option<Grid<bool>>; FLAGS],
     first_row: usize,
     row_step: usize,
     totals: Option<(*mut f64, isize)>,
@@ -293,7 +300,7 @@ impl<F: Float> Sheet<'_, F> {
         &self.floats
     }
 
-    pub(super) fn flags(&self) -> &[Option<Grid<bool>>; 2] {
+    pub(super) fn flags(&self) -> &[Option<Grid<bool>>; FLAGS] {
         &self.flags
     }
 

@@ -27,6 +27,8 @@ pub(crate) trait Estimator<F: Float, const I: usize, const O: usize>: Copy + Syn
     const BACKWARD: bool = true;
     /// Whether episodes end. Otherwise no flags are read, and each row may have its own decay.
     const EPISODES: bool = true;
+    /// Whether the steps have a mask.
+    const MASKED: bool = false;
     /// Whether [`Scan::accumulate`] is called.
     const ACCUMULATES: bool = false;
     /// Whether the one input is `a` and the one output `y`, with no weights and no ends.
@@ -50,6 +52,7 @@ pub(crate) struct Ends<F: Float, S: Simd> {
     /// Terminated, truncated, or the step at which the scan starts.
     pub(crate) end: Option<Mask<F, S>>,
     pub(crate) discount: Option<Vector<F, S>>,
+    pub(crate) mask: Option<Mask<F, S>>,
 }
 
 /// The recurrence over eight steps, joined to those that came before.
@@ -61,6 +64,9 @@ pub(crate) trait Scan<F: Float, S: Simd> {
         weight: Option<Vector<F, S>>,
         end: Option<Mask<F, S>>,
     ) -> Scanned<F, S>;
+
+    /// `y[t] = mask[t] ? a[t] + decay·y[t+1] : y[t+1]`, given an `a` that is zero where masked.
+    fn advance_where(&mut self, mask: Mask<F, S>, a: Vector<F, S>) -> Scanned<F, S>;
 
     /// Adds `x·y` to each step's sequence's total.
     fn accumulate(&mut self, x: Vector<F, S>, y: Vector<F, S>);

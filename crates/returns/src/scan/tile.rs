@@ -11,7 +11,7 @@ use std::slice;
 
 use fearless_simd::prelude::*;
 
-use super::arrays::{DISCOUNT, FLOATS, Grid, OUTPUT, Sheet, TERMINATED, TRUNCATED};
+use super::arrays::{DISCOUNT, FLAGS, FLOATS, Grid, MASK, OUTPUT, Sheet, TERMINATED, TRUNCATED};
 use super::{Ends, Estimator, Scan};
 use crate::float::{Float, LANES, Mask, Vector, splat};
 
@@ -34,7 +34,7 @@ pub(super) struct Tile<'a, F> {
     /// vector along time, else of the first line's every vector.
     pub(super) opening: u64,
     floats: [Option<Lines<F>>; FLOATS],
-    flags: [Option<Lines<bool>>; 2],
+    flags: [Option<Lines<bool>>; FLAGS],
     borrow: PhantomData<&'a mut F>,
 }
 
@@ -75,8 +75,8 @@ pub(super) fn with_tile<F: Float>(
     };
 
     let mut float_stage = [const { [const { MaybeUninit::uninit() }; STAGE] }; FLOATS];
-    let mut flag_stage = [const { [const { MaybeUninit::uninit() }; STAGE] }; 2];
-    let (floats, flags) = ([None; FLOATS], [None; 2]);
+    let mut flag_stage = [const { [const { MaybeUninit::uninit() }; STAGE] }; FLAGS];
+    let (floats, flags) = ([None; FLOATS], [None; FLAGS]);
     let vectors = padded / LANES;
     let mut tile = Tile { lines, vectors, along_time, opening, floats, flags, borrow: PhantomData };
     let (floats, flags) = (sheet.floats(), sheet.flags());
@@ -206,6 +206,7 @@ impl<F: Float> Tile<'_, F> {
                 discount: if DISCOUNTED { float(DISCOUNT) } else { &[] },
                 terminated: if E::EPISODES && !DISCOUNTED { flag(TERMINATED) } else { &[] },
                 truncated: if E::EPISODES { flag(TRUNCATED) } else { &[] },
+                mask: if E::MASKED { flag(MASK) } else { &[] },
                 outputs: std::array::from_fn(output),
             }
         }
@@ -217,6 +218,7 @@ pub(super) struct Line<'a, F, const I: usize, const O: usize, const DISCOUNTED: 
     discount: &'a [[F; LANES]],
     terminated: &'a [[bool; LANES]],
     truncated: &'a [[bool; LANES]],
+    mask: &'a [[bool; LANES]],
     outputs: [&'a mut [[F; LANES]]; O],
 }
 
@@ -253,7 +255,8 @@ impl<'a, F: Float, const I: usize, const O: usize, const DISCOUNTED: bool>
             if E::EPISODES && !DISCOUNTED { bytes(&self.terminated[index]) } else { 0 };
         let truncated = if E::EPISODES { bytes(&self.truncated[index]) } else { 0 };
         let flagged = opening | terminated | truncated;
-        let mut ends = Ends { terminated: None, end: None, discount: None };
+        let mask = if E::MASKED { Some(F::mask(simd, bytes(&self.mask[index]))) } else { None };
+        let mut ends = Ends { terminated: None, end: None, discount: None, mask };
         let mut stopped = Mask::<F, S>::splat(simd, false);
         if DISCOUNTED {
             let discount = Vector::<F, S>::load_array(simd, self.discount[index]);

@@ -32,6 +32,11 @@ fn a_mismatched_shape_is_named() {
         ("returns", n_step_returns_into(steps, 0.5, 2, &mut *short_y)),
         ("log_rho", retrace(steps, FLOATS, short, 0.5, 0.5).map(drop)),
         ("pg_advantage", vtrace_into(steps, FLOATS, FLOATS, 0.5, options, &mut *y, &mut *short_y)),
+        ("value", masked_gae(FLOATS, short, FLAGS, 0.5, 0.5, TIME).map(drop)),
+        ("mask", masked_gae_into(FLOATS, FLOATS, &[true; 2], 0.5, 0.5, TIME, &mut *y)),
+        ("mask", masked_whiten_into(FLOATS, &[true; 2], 0.0, &mut *y)),
+        ("y", masked_whiten_into(FLOATS, FLAGS, 0.0, &mut *short_y)),
+        ("group", group_advantages(FLOATS, &[0; 2], GroupMethod::Rloo).map(drop)),
         ("y", discounted_cumsum_left_into(FLOATS, 0.5, TIME, &mut *short_y)),
         ("grad_y", discounted_cumsum_left_grad(short, FLOATS, 0.5, TIME).map(drop)),
         ("gamma", discounted_cumsum_left(&Array2::<f32>::ones((5, 3)), short, TIME).map(drop)),
@@ -59,6 +64,8 @@ fn a_number_outside_zero_to_one_is_named() {
             ("gamma", gae(steps, FLOATS, bad, 0.5).map(drop)),
             ("gamma", vtrace(steps, FLOATS, FLOATS, bad, options).map(drop)),
             ("gamma", retrace(steps, FLOATS, FLOATS, bad, 0.5).map(drop)),
+            ("gamma", masked_gae(FLOATS, FLOATS, FLAGS, bad, 0.5, TIME).map(drop)),
+            ("lambda", masked_gae(FLOATS, FLOATS, FLAGS, 0.5, bad, TIME).map(drop)),
             ("lambda", lambda_returns(steps, 0.5, bad).map(drop)),
             ("lambda", gae(steps, FLOATS, 0.5, bad).map(drop)),
             ("lambda", vtrace(steps, FLOATS, FLOATS, 0.5, options.lambda(bad)).map(drop)),
@@ -75,7 +82,7 @@ fn a_number_outside_zero_to_one_is_named() {
 }
 
 #[test]
-fn a_bad_clip_or_window_is_named() {
+fn a_bad_clip_epsilon_or_window_is_named() {
     let options = VTraceOptions::default();
     for bad in [f64::NAN, -1.0] {
         for (name, options) in [
@@ -86,6 +93,9 @@ fn a_bad_clip_or_window_is_named() {
             let message = format!("`{name}`: expected a number of at least 0, got {bad}");
             assert_error(vtrace(&steps(), FLOATS, FLOATS, 0.5, options), &message);
         }
+        let message = format!("`epsilon`: expected a number of at least 0, got {bad}");
+        assert_error(masked_whiten(FLOATS, FLAGS, bad), &message);
+        assert_error(group_advantages(FLOATS, FLAGS, GroupMethod::Grpo { epsilon: bad }), &message);
     }
     assert_error(n_step_returns(&steps(), 0.5, 0), "`n`: expected at least 1, got 0");
 }

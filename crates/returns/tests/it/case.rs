@@ -20,6 +20,7 @@ pub(crate) enum Op {
     NStep(usize),
     VTrace([f64; 3]),
     Retrace,
+    MaskedGae,
 }
 
 pub(crate) const SUMS: [Op; 4] = [
@@ -29,8 +30,18 @@ pub(crate) const SUMS: [Op; 4] = [
     Op::Grad { right: false },
 ];
 
-pub(crate) const ESTIMATORS: [Op; 6] =
-    [Op::Discounted, Op::Lambda, Op::Gae, Op::NStep(3), Op::VTrace([1.5, 1.1, 2.0]), Op::Retrace];
+pub(crate) const ESTIMATORS: [Op; 7] = [
+    Op::Discounted,
+    Op::Lambda,
+    Op::Gae,
+    Op::NStep(3),
+    Op::VTrace([1.5, 1.1, 2.0]),
+    Op::Retrace,
+    Op::MaskedGae,
+];
+
+/// The estimators whose steps have episodes.
+pub(crate) const EPISODIC: &[Op] = ESTIMATORS.split_last().unwrap().1;
 
 /// Every array is `[T, B]`.
 #[derive(Clone, Debug)]
@@ -41,6 +52,7 @@ pub(crate) struct Case {
     pub(crate) log_rho: Array2<f64>,
     pub(crate) terminated: Array2<bool>,
     pub(crate) truncated: Array2<bool>,
+    pub(crate) mask: Array2<bool>,
     /// Replaces `terminated`.
     pub(crate) discount: Option<Array2<f64>>,
     pub(crate) gamma: f64,
@@ -71,6 +83,7 @@ impl Case {
             next_value: zeros.clone(),
             log_rho: zeros,
             terminated: never.clone(),
+            mask: !&never,
             truncated: never,
             discount: None,
             gamma,
@@ -79,14 +92,15 @@ impl Case {
         }
     }
 
-    /// Each flag is set with the given chance.
+    /// Each flag is set with the given chance, and half of the steps are masked.
     pub(crate) fn random(seed: u64, shape: (usize, usize), chance: f64) -> Self {
         let rng = &mut Rng::with_seed(seed);
         let [reward, value, next_value, log_rho] = [(); 4].map(|()| normal(rng, shape));
         let [terminated, truncated] =
             [(); 2].map(|()| Array2::from_shape_simple_fn(shape, || rng.f64() < chance));
+        let mask = Array2::from_shape_simple_fn(shape, || rng.bool());
         let plain = Self::of(reward, 0.97);
-        Self { value, next_value, log_rho, terminated, truncated, lambda: 0.9, ..plain }
+        Self { value, next_value, log_rho, terminated, truncated, mask, lambda: 0.9, ..plain }
     }
 
     /// With a discount for each step, and a γ for each row.
@@ -110,6 +124,7 @@ impl Case {
             log_rho: cut(&self.log_rho, &range),
             terminated: cut(&self.terminated, &range),
             truncated: cut(&self.truncated, &range),
+            mask: cut(&self.mask, &range),
             discount: self.discount.as_ref().map(|discount| cut(discount, &range)),
             ..self.clone()
         }
@@ -150,6 +165,11 @@ impl Case {
             Op::NStep(n) => vec![reference::n_step_returns(&steps(), n)],
             Op::VTrace(clips) => reference::vtrace(&steps(), self.lambda, clips).into(),
             Op::Retrace => vec![reference::retrace(&steps(), self.lambda)],
+            Op::MaskedGae => {
+                let (value, mask) =
+                    (self.value.column(row).to_vec(), self.mask.column(row).to_vec());
+                vec![reference::masked_gae(&x, &value, &mask, self.gamma, self.lambda)]
+            }
         }
     }
 

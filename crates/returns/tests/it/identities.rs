@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use crate::case::{Case, ESTIMATORS, Op};
+use crate::case::{Case, EPISODIC, Op};
 use crate::paths::{Path, paths};
 
 fn any_case() -> impl Strategy<Value = Case> {
@@ -29,7 +29,7 @@ proptest! {
 
     #[test]
     fn joined_episodes_equal_separate_calls(
-        mut case in any_case(), op in select(&ESTIMATORS), cut: Index, path: Index
+        mut case in any_case(), op in select(EPISODIC), cut: Index, path: Index
     ) {
         let (path, len) = (pick(op, path), case.reward.nrows());
         let cut = 1 + cut.index(len - 1);

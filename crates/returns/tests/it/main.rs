@@ -9,6 +9,7 @@ mod episodes;
 mod golden;
 mod gradients;
 mod identities;
+mod language_models;
 mod layouts;
 mod paths;
 mod precision;

@@ -130,8 +130,8 @@ impl Path {
         let [x, value, next_value, log_rho] =
             &[&case.reward, &case.value, &case.next_value, &case.log_rho]
                 .map(|array| self.lay_out(array, cast));
-        let [terminated, truncated] =
-            &[&case.terminated, &case.truncated].map(|array| self.lay_out(array, |flag| flag));
+        let [terminated, truncated, mask] = &[&case.terminated, &case.truncated, &case.mask]
+            .map(|array| self.lay_out(array, |flag| flag));
         let discount = case.discount.as_ref().map(|array| self.lay_out(array, cast));
         let steps = &match &discount {
             Some(discount) => Steps::with_discount(x, next_value, discount, truncated, time)?,
@@ -173,6 +173,7 @@ impl Path {
                     vec![wide(trace.vs), wide(trace.pg_advantage)]
                 }
                 Op::Retrace => vec![wide(retrace(steps, value, log_rho, gamma, lambda)?)],
+                Op::MaskedGae => vec![wide(masked_gae(x, value, mask, gamma, lambda, time)?)],
             })
         };
         match self.backend {

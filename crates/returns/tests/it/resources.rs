@@ -21,6 +21,8 @@ fn into_forms_allocate_nothing() {
         gae_and_returns_into(steps, value, 0.9, 0.9, &mut a, &mut b)?;
         vtrace_into(steps, value, log_rho, 0.9, VTraceOptions::default(), &mut a, &mut b)?;
         retrace_into(steps, value, log_rho, 0.9, 0.9, &mut a)?;
+        masked_gae_into(x, value, truncated, 0.9, 0.9, Axis(1), &mut a)?;
+        masked_whiten_into(x, truncated, 1e-8, &mut b)?;
         let mode = Autoreset::NextStep { ended_before: &[false; 21] };
         bootstrap_into(&values, terminated, truncated, mode, &mut a, &mut mask)
     };
