@@ -1,20 +1,23 @@
 //! The estimators, on arrays that `stepwell.returns` has made aligned and of one dtype.
 
 use numpy::{
-    Element, PyArrayDyn, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArrayDyn,
+    Element, IntoPyArray, PyArray, PyArray2, PyArrayDyn, PyArrayMethods, PyReadonlyArray,
+    PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArrayDyn, PyReadwriteArrayDyn, PyUntypedArray,
+    PyUntypedArrayMethods, dtype,
 };
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadwriteArrayDyn, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use stepwell::batch::MAX_RANK;
-use stepwell::returns::ndarray::{ArrayViewMutD, Axis};
+use stepwell::batch::{DType, MAX_RANK};
+use stepwell::returns::ndarray::{ArrayViewMutD, Axis, Dimension, IxDyn};
 use stepwell::returns::{
     self, Autoreset, FinalValue, Float, Gamma, GroupMethod, Steps, VTraceOptions,
 };
 
+use crate::convert::{to_array, to_tensor};
 use crate::error::Result;
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(as_array, module)?)?;
     module.add_function(wrap_pyfunction!(are_fit, module)?)?;
     module.add_function(wrap_pyfunction!(cumsum, module)?)?;
     module.add_function(wrap_pyfunction!(cumsum_grad, module)?)?;
@@ -42,6 +45,17 @@ fn read<'py, T: Element>(array: &Object<'py>) -> PyResult<PyReadonlyArrayDyn<'py
     Ok(array.cast::<PyArrayDyn<T>>()?.try_readonly()?)
 }
 
+/// NumPy takes any byte but 0 for true, where Rust allows only 1. Others make for a copy.
+fn read_flags<'py, D: Dimension>(array: &Object<'py>) -> PyResult<PyReadonlyArray<'py, bool, D>> {
+    let py = array.py();
+    let bytes = array.cast::<PyArrayDyn<bool>>()?.call_method1("view", (dtype::<u8>(py),))?;
+    let array = match read::<u8>(&bytes)?.as_array().fold(0, |bits, byte| bits | byte) {
+        0 | 1 => array.clone(),
+        _ => bytes.call_method1("astype", (dtype::<bool>(py),))?,
+    };
+    Ok(array.cast::<PyArray<bool, D>>()?.try_readonly()?)
+}
+
 fn write<'py, T: Element>(array: &Object<'py>) -> PyResult<PyReadwriteArrayDyn<'py, T>> {
     Ok(array.cast::<PyArrayDyn<T>>()?.try_readwrite()?)
 }
@@ -64,6 +78,14 @@ macro_rules! by_dtype {
     };
 }
 
+/// Any value that a replay takes, as an array. bfloat16 becomes float32, which holds it.
+#[pyfunction]
+fn as_array<'py>(value: &Object<'py>) -> Result<Object<'py>> {
+    let tensor = to_tensor(value, None)?;
+    let tensor = if tensor.dtype() == DType::BF16 { tensor.cast(DType::F32)? } else { tensor };
+    to_array(value.py(), tensor)
+}
+
 /// Whether the arrays can be scanned as they are. It is the common case, and slow to tell in Python.
 #[pyfunction]
 fn are_fit(arrays: Vec<Object<'_>>) -> bool {
@@ -72,7 +94,9 @@ fn are_fit(arrays: Vec<Object<'_>>) -> bool {
             |array: &Bound<'_, PyArrayDyn<F>>| array.is_aligned() && array.ndim() <= MAX_RANK;
         arrays.iter().all(|array| array.cast().is_ok_and(fits))
     }
-    typed::<f32>(&arrays) || typed::<f64>(&arrays)
+    // A subclass, such as a masked array, may mean more than its numbers.
+    arrays.iter().all(|array| array.is_exact_instance_of::<PyUntypedArray>())
+        && (typed::<f32>(&arrays) || typed::<f64>(&arrays))
 }
 
 #[derive(FromPyObject)]
@@ -121,25 +145,27 @@ fn cumsum_grad<'py>(
     right: bool,
     arrays: [Object<'py>; 3],
     gamma: Discount<'_>,
-) -> Result<Bound<'py, PyArray1<f64>>> {
-    fn typed<F: Float + Element>(
+) -> Result<Object<'py>> {
+    fn typed<'py, F: Float + Element>(
         right: bool,
-        [grad_y, y, grad_x]: &[Object<'_>; 3],
+        [grad_y, y, grad_x]: &[Object<'py>; 3],
         gamma: &Discount<'_>,
-    ) -> Result<Vec<f64>> {
+    ) -> Result<Object<'py>> {
         let (py, grad_y, y, mut grad_x) =
             (y.py(), read::<F>(grad_y)?, read::<F>(y)?, write::<F>(grad_x)?);
         let (grad_y, y, grad_x) = (grad_y.as_array(), y.as_array(), view_mut(&mut grad_x));
         let (time, gamma) = (Axis(y.ndim().saturating_sub(1)), gamma.gamma());
-        let mut rows = vec![0.0; y.shape()[..time.0].iter().product()];
-        let out = &mut rows[..];
+        let rows: usize = y.shape()[..time.0].iter().product();
+        let grad_gamma = py.import("numpy")?.call_method1("zeros", (rows,))?;
+        let mut out = write::<f64>(&grad_gamma)?;
+        let out = out.as_slice_mut().map_err(PyErr::from)?;
         run(py, y.len(), || match right {
             true => returns::discounted_cumsum_right_grad_into(grad_y, y, gamma, time, grad_x, out),
             false => returns::discounted_cumsum_left_grad_into(grad_y, y, gamma, time, grad_x, out),
         })?;
-        Ok(rows)
+        Ok(grad_gamma)
     }
-    Ok(PyArray1::from_vec(arrays[0].py(), by_dtype!(arrays[0], typed(right, &arrays, &gamma))?))
+    by_dtype!(arrays[0], typed(right, &arrays, &gamma))
 }
 
 /// One call of an estimator.
@@ -169,17 +195,16 @@ fn estimate<'py>(
 fn estimate_typed<F: Float + Element>(call: &Call<'_>) -> Result<()> {
     let [reward, next_value, ending, truncated] = &call.steps;
     let (py, reward, next_value, truncated) =
-        (reward.py(), read::<F>(reward)?, read::<F>(next_value)?, read::<bool>(truncated)?);
+        (reward.py(), read::<F>(reward)?, read::<F>(next_value)?, read_flags::<IxDyn>(truncated)?);
     let (reward, next_value, truncated) =
         (reward.as_array(), next_value.as_array(), truncated.as_array());
-    let (len, flags, discounts) =
-        (reward.len(), ending.cast::<PyArrayDyn<bool>>(), ending.cast::<PyArrayDyn<F>>());
+    let len = reward.len();
     let (terminated, discount);
-    let steps = if let Ok(flags) = flags {
-        terminated = flags.try_readonly().map_err(PyErr::from)?;
+    let steps = if ending.cast::<PyArrayDyn<bool>>().is_ok() {
+        terminated = read_flags(ending)?;
         Steps::new(reward, next_value, terminated.as_array(), truncated, call.time)
     } else {
-        discount = discounts.map_err(PyErr::from)?.try_readonly().map_err(PyErr::from)?;
+        discount = read::<F>(ending)?;
         Steps::with_discount(reward, next_value, discount.as_array(), truncated, call.time)
     }?;
     let inputs = call.inputs.iter().map(read::<F>).collect::<PyResult<Vec<_>>>()?;
@@ -232,7 +257,8 @@ fn masked_gae(arrays: [Object<'_>; 4], gamma: f64, lambda: f64, axis: usize) -> 
         time: Axis,
     ) -> Result<()> {
         let (py, mut out) = (out.py(), write::<F>(out)?);
-        let (reward, value, mask) = (read::<F>(reward)?, read::<F>(value)?, read::<bool>(mask)?);
+        let (reward, value, mask) =
+            (read::<F>(reward)?, read::<F>(value)?, read_flags::<IxDyn>(mask)?);
         let (reward, value, mask) = (reward.as_array(), value.as_array(), mask.as_array());
         let out = view_mut(&mut out);
         run(py, out.len(), || {
@@ -246,7 +272,8 @@ fn masked_gae(arrays: [Object<'_>; 4], gamma: f64, lambda: f64, axis: usize) -> 
 #[pyfunction]
 fn masked_whiten(arrays: [Object<'_>; 3], epsilon: f64) -> Result<()> {
     fn typed<F: Float + Element>([x, mask, y]: &[Object<'_>; 3], epsilon: f64) -> Result<()> {
-        let (py, x, mask, mut y) = (x.py(), read::<F>(x)?, read::<bool>(mask)?, write::<F>(y)?);
+        let (py, x, mask, mut y) =
+            (x.py(), read::<F>(x)?, read_flags::<IxDyn>(mask)?, write::<F>(y)?);
         let (x, mask, y) = (x.as_array(), mask.as_array(), view_mut(&mut y));
         run(py, x.len(), || returns::masked_whiten_into(x, mask, epsilon, y))
     }
@@ -285,8 +312,8 @@ type Bootstrapped<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray2<bool>>)
 #[pyfunction]
 fn bootstrap<'py>(
     values: PyReadonlyArray2<'py, f64>,
-    terminated: PyReadonlyArray2<'_, bool>,
-    truncated: PyReadonlyArray2<'_, bool>,
+    terminated: &Object<'_>,
+    truncated: &Object<'_>,
     ended_before: Option<Vec<bool>>,
     final_values: Vec<(usize, usize, f64)>,
 ) -> Result<Bootstrapped<'py>> {
@@ -299,6 +326,7 @@ fn bootstrap<'py>(
         Some(ended_before) => Autoreset::NextStep { ended_before },
         None => Autoreset::SameStep { final_values: &finals },
     };
+    let (terminated, truncated) = (read_flags(terminated)?, read_flags(truncated)?);
     let result = returns::bootstrap(
         values.as_array(),
         terminated.as_array(),

@@ -67,12 +67,59 @@ def test_any_layout_and_dtype():
         ({"reward": [1j, 0]}, TypeError, "`reward`"),
         ({"truncated": [0.5, 0]}, ValueError, "`truncated`"),
         ({"terminated": None}, TypeError, "`terminated`"),
+        ({"terminated": ["0", "1"]}, ValueError, "`terminated`.*'0'"),
+        ({"reward": ["1", "2"]}, TypeError, "`reward`"),
+        ({"reward": [None, 1]}, TypeError, "`reward`"),
+        ({"reward": [[1], [1, 2]]}, ValueError, "`reward`"),
+        ({"reward": np.zeros(2, "m8[s]")}, TypeError, "`reward`"),
+        ({"value": np.ma.masked_equal([1.0, -999.0], -999)}, ValueError, "`value`.*filled"),
+        ({"truncated": np.ma.masked_equal([False, True], True)}, ValueError, "`truncated`.*filled"),
+        ({"gamma": "0.9"}, TypeError, "`gamma`"),
+        ({"gamma": [0.9, 0.8]}, TypeError, "`gamma`"),
+        ({"lam": None}, TypeError, "`lam`"),
+        ({"axis": 0.0}, TypeError, "`axis`"),
     ],
 )
 def test_bad_arguments_are_named(change, error, word):
     arrays = dict.fromkeys(["reward", "value", "next_value", "terminated", "truncated"], (0, 1))
     with pytest.raises(error, match=word):
         returns.gae(**{**arrays, "gamma": 1, "lam": 1, **change})
+
+
+@pytest.mark.parametrize("gamma", ["0.5", 0.5 + 1j, None, np.ma.masked])
+def test_the_gamma_of_a_sum_is_not_reinterpreted(gamma):
+    with pytest.raises((TypeError, ValueError), match="`gamma`"):
+        returns.discounted_cumsum_right([1, 2], gamma)
+
+
+def test_other_kinds_of_array():
+    torch = pytest.importorskip("torch")
+    x = np.array([1, 0, 4], "f4")
+    tensor = torch.from_numpy(x)
+    tensors = [tensor, tensor.bfloat16(), tensor.clone().requires_grad_()]
+    for kind in [np.ma.masked_invalid(x), *tensors]:
+        got = returns.discounted_cumsum_right(kind, torch.tensor(0.5))
+        assert (got.tolist(), got.dtype, type(got)) == ([2, 2, 4], "f4", np.ndarray)
+
+
+@pytest.mark.parametrize("byte", [2, 128, 255])
+def test_any_byte_but_zero_is_true(byte):
+    ones, zeros, flags = np.ones(16), np.zeros(16), np.zeros(16, "u1")
+    flags[3] = byte
+    odd, never = flags.view(bool), np.zeros(16, bool)
+    for ends in [(odd, never), (never, odd)]:
+        got = returns.gae(ones, zeros, zeros, *ends, gamma=1, lam=1)
+        assert got[:5].tolist() == [4, 3, 2, 1, 12]
+    assert returns.masked_gae(ones, zeros, odd, gamma=1, lam=1).tolist() == (flags > 0).tolist()
+    arrays = np.ones((17, 1)), odd[:, None], never[:, None]
+    _, mask = returns.bootstrap(*arrays, autoreset="NextStep", ended_before=[False])
+    assert np.flatnonzero(mask.view("u1") != 1).tolist() == [4]
+
+
+def test_a_result_too_large_for_memory_is_an_error():
+    reward = np.broadcast_to(1.0, 2**56)
+    with pytest.raises(MemoryError):
+        returns.discounted_cumsum_right(reward, 0.5)
 
 
 def test_bootstrap():

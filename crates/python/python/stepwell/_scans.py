@@ -1,8 +1,12 @@
 """Makes arguments fit the native scans: aligned, of one float dtype, with flags as bools."""
 
-import operator
+import contextlib
+import math
 import re
+import reprlib
 from collections.abc import Sequence
+from numbers import Number
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,28 +18,62 @@ MOST_AXES = 32
 _BOOL = np.dtype(bool)
 
 
+def _array(name: str, value: Any) -> Array:
+    """Takes what a replay does: also masked arrays that hide nothing, bfloat16 and DLPack."""
+    if type(value) is np.ndarray:
+        return value
+    if hasattr(value, "__array__") and not isinstance(value, np.ma.MaskedArray):
+        # This shares a tensor's memory, where it works.
+        with contextlib.suppress(TypeError, RuntimeError):
+            return np.asarray(value)
+    if np.ma.is_masked(value):
+        raise ValueError(f"`{name}`: expected no masked values: give `{name}.filled(...)`")
+    try:
+        return native.as_array(value)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"`{name}`: {error}") from None
+
+
 def floats(**named: ArrayLike) -> list[Array]:
     """As float32 if that holds them all, and otherwise as float64."""
-    arrays = [np.asarray(value) for value in named.values()]
-    if native.are_fit(arrays):
-        return arrays
-    is_single = True
-    for name, array in zip(named, arrays, strict=True):
-        if array.dtype.kind not in "fiub" or array.itemsize > 8:
+    values: list[Any] = list(named.values())
+    if native.are_fit(values):
+        return values
+    arrays = {name: _array(name, value) for name, value in named.items()}
+    for name, array in arrays.items():
+        if not np.can_cast(array.dtype, np.float64):
             raise TypeError(f"`{name}`: expected real numbers of up to 64 bits, got {array.dtype}")
-        is_single = is_single and array.itemsize <= (4 if array.dtype.kind == "f" else 2)
+    is_single = all(np.can_cast(array.dtype, np.float32) for array in arrays.values())
     dtype = np.float32 if is_single else np.float64
-    return [_fit(name, array, dtype) for name, array in zip(named, arrays, strict=True)]
+    return [_fit(name, array, dtype) for name, array in arrays.items()]
 
 
 def flags(name: str, value: ArrayLike) -> Array:
     """Bools, which may be written as 0 and 1."""
-    array = np.asarray(value)
+    array = _array(name, value)
     if array.dtype is _BOOL and array.ndim <= MOST_AXES:
         return array
-    if array.dtype != np.bool_ and not ((array == 0) | (array == 1)).all():
-        raise ValueError(f"`{name}`: expected bools, or 0 and 1, got other values of {array.dtype}")
-    return _fit(name, array, np.bool_)
+    bools: Array = np.asarray(array == 1)
+    if np.count_nonzero(bools) + np.count_nonzero(array == 0) < array.size:
+        other = array[~bools & (array != 0)].item(0)
+        raise ValueError(f"`{name}`: expected bools, or 0 and 1, got {other!r}")
+    return _fit(name, bools, np.bool_)
+
+
+def numbers(**named: Any) -> list[float]:
+    """Each as a float. The native scans check their ranges."""
+    return [
+        value if type(value) is float else _number(name, value) for name, value in named.items()
+    ]
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        # Unlike `float`, this reads no strings.
+        return math.fsum([value])
+    except (TypeError, ValueError, OverflowError):
+        raise TypeError(f"`{name}`: expected one real number, got {reprlib.repr(value)}") from None
 
 
 def _fit(name: str, array: Array, dtype: type) -> Array:
@@ -46,17 +84,15 @@ def _fit(name: str, array: Array, dtype: type) -> Array:
 
 def group_ids(group: ArrayLike) -> Array:
     """As int64s that are equal just where the given integers or strings are."""
-    array = np.asarray(group)
+    # Of a list, NumPy would make floats or strings if no one integer dtype held it.
+    array = np.array(group, object) if isinstance(group, list | tuple) else _array("group", group)
     if array.dtype.kind in "iu":
         return _fit("group", array, np.int64)
-    # NumPy makes floats of a list of integers that no one dtype holds.
-    array = np.array(group, object)
-    numbers: dict[object, int] = {}
-    for name in array.flat:
-        if not isinstance(name, int | np.integer | str | bytes):
-            raise TypeError(f"`group`: expected integers or strings, got {name!r}")
-        numbers.setdefault(name, len(numbers))
-    ids = np.fromiter((numbers[name] for name in array.flat), np.int64, array.size)
+    ids, seen = np.empty(array.size, np.int64), dict[object, int]()
+    for at, name in enumerate(array.ravel().tolist()):
+        if not (isinstance(name, str | bytes) or hasattr(name, "__index__")):
+            raise TypeError(f"`group`: expected integers or strings, got {reprlib.repr(name)}")
+        ids[at] = seen.setdefault(name if isinstance(name, str | bytes) else int(name), len(seen))
     return _fit("group", ids.reshape(array.shape), np.int64)
 
 
@@ -70,16 +106,18 @@ def group_method(method: str) -> str:
 
 def time_axis(axis: int, ndim: int) -> int:
     """`axis`, counted from the front."""
-    if not -ndim <= operator.index(axis) < ndim:
+    if not hasattr(axis, "__index__"):
+        raise TypeError(f"`axis`: expected an integer, got {axis!r}")
+    if not -ndim <= axis < ndim:
         raise ValueError(f"`axis`: expected one of the {ndim} axes of the arrays, got {axis}")
-    return axis % ndim
+    return int(axis) % ndim
 
 
 def discounts(gamma: ArrayLike, rows: tuple[int, ...]) -> float | Array:
     """One γ, or one for each row."""
-    if isinstance(gamma, float):
-        return float(gamma)
-    array = np.array(gamma, np.float64)
+    if isinstance(gamma, float | Number):
+        return _number("gamma", gamma)
+    array = floats(gamma=gamma)[0].astype(np.float64)
     if array.size == 1:
         return float(array.item())
     if array.ndim != 1 and array.shape != rows:
@@ -100,7 +138,7 @@ def estimate(
     name: str,
     ends: tuple[ArrayLike | None, ArrayLike, ArrayLike | None],
     axis: int,
-    numbers: Sequence[float],
+    settings: Sequence[float],
     results: int = 1,
     **named: ArrayLike,
 ) -> list[Array]:
@@ -122,5 +160,5 @@ def estimate(
         (reward, next_value, *inputs), ending = floats(**named), flags("terminated", terminated)
     steps = (reward, next_value, ending, flags("truncated", truncated))
     outputs = [np.empty_like(reward) for _ in range(results)]
-    native.estimate(name, steps, time_axis(axis, reward.ndim), inputs, numbers, outputs)
+    native.estimate(name, steps, time_axis(axis, reward.ndim), inputs, settings, outputs)
     return outputs

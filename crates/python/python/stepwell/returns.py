@@ -10,6 +10,8 @@ reached, which at an episode's end is the true final state: `bootstrap` builds t
 With `discount`, step `t` discounts by `gamma * discount[t]`, and `terminated` may be `None`.
 Results are float32 if that holds every input, and otherwise float64. Running sums are always
 float64, and nothing crosses the end of an episode, not even a NaN.
+
+An input may also be a list, or another library's tensor on the CPU, of any real dtype.
 """
 
 from enum import Enum
@@ -60,9 +62,10 @@ def discounted_returns(
 ) -> Array:
     """The discounted sum of the rewards up to each episode's end, and then `boot`."""
     ends = (terminated, truncated, discount)
-    return _scans.estimate("discounted", ends, axis, [gamma], reward=reward, next_value=next_value)[
-        0
-    ]
+    settings = _scans.numbers(gamma=gamma)
+    return _scans.estimate(
+        "discounted", ends, axis, settings, reward=reward, next_value=next_value
+    )[0]
 
 
 def lambda_returns(
@@ -78,9 +81,8 @@ def lambda_returns(
 ) -> Array:
     """The lambda-return (Sutton, 1988), a mean of all n-step returns."""
     ends = (terminated, truncated, discount)
-    return _scans.estimate(
-        "lambda", ends, axis, [gamma, lam], reward=reward, next_value=next_value
-    )[0]
+    settings = _scans.numbers(gamma=gamma, lam=lam)
+    return _scans.estimate("lambda", ends, axis, settings, reward=reward, next_value=next_value)[0]
 
 
 def n_step_returns(
@@ -96,9 +98,8 @@ def n_step_returns(
 ) -> Array:
     """The discounted sum of at most `n` rewards, and then `boot`."""
     ends = (terminated, truncated, discount)
-    return _scans.estimate(
-        "n_step", ends, axis, [gamma, whole(n, "n")], reward=reward, next_value=next_value
-    )[0]
+    settings = _scans.numbers(gamma=gamma, n=whole(n, "n"))
+    return _scans.estimate("n_step", ends, axis, settings, reward=reward, next_value=next_value)[0]
 
 
 def gae(
@@ -115,8 +116,9 @@ def gae(
 ) -> Array:
     """Generalized advantages (Schulman et al., 2016): `delta` summed with `gamma * lam`."""
     ends = (terminated, truncated, discount)
+    settings = _scans.numbers(gamma=gamma, lam=lam)
     return _scans.estimate(
-        "gae", ends, axis, [gamma, lam], reward=reward, next_value=next_value, value=value
+        "gae", ends, axis, settings, reward=reward, next_value=next_value, value=value
     )[0]
 
 
@@ -134,8 +136,9 @@ def gae_and_returns(
 ) -> tuple[Array, Array]:
     """The advantages of `gae`, and in the same pass the value targets, `advantage + value`."""
     ends = (terminated, truncated, discount)
+    settings = _scans.numbers(gamma=gamma, lam=lam)
     advantage, returns = _scans.estimate(
-        "gae", ends, axis, [gamma, lam], 2, reward=reward, next_value=next_value, value=value
+        "gae", ends, axis, settings, 2, reward=reward, next_value=next_value, value=value
     )
     return advantage, returns
 
@@ -165,7 +168,9 @@ def vtrace(
         "vtrace",
         ends,
         axis,
-        [gamma, lam, rho_clip, c_clip, pg_rho_clip],
+        _scans.numbers(
+            gamma=gamma, lam=lam, rho_clip=rho_clip, c_clip=c_clip, pg_rho_clip=pg_rho_clip
+        ),
         2,
         reward=reward,
         next_value=next_value,
@@ -197,7 +202,7 @@ def retrace(
         "retrace",
         ends,
         axis,
-        [gamma, lam],
+        _scans.numbers(gamma=gamma, lam=lam),
         reward=reward,
         next_value=next_value,
         value=value,
@@ -223,6 +228,7 @@ def masked_gae(
     reward, value = _scans.floats(reward=reward, value=value)
     advantage = np.empty_like(reward)
     arrays = (reward, value, _scans.flags("mask", mask), advantage)
+    gamma, lam = _scans.numbers(gamma=gamma, lam=lam)
     _native.masked_gae(arrays, gamma, lam, _scans.time_axis(axis, reward.ndim))
     return advantage
 
@@ -243,7 +249,7 @@ def group_advantages(
     """
     [reward] = _scans.floats(reward=reward)
     ids, method = _scans.group_ids(group), _scans.group_method(method)
-    return _native.group_advantages(reward, ids, method, epsilon)
+    return _native.group_advantages(reward, ids, method, *_scans.numbers(epsilon=epsilon))
 
 
 def masked_whiten(x: ArrayLike, mask: ArrayLike, *, epsilon: float = 1e-8) -> Array:
@@ -254,7 +260,7 @@ def masked_whiten(x: ArrayLike, mask: ArrayLike, *, epsilon: float = 1e-8) -> Ar
     """
     [x] = _scans.floats(x=x)
     y = np.empty_like(x)
-    _native.masked_whiten((x, _scans.flags("mask", mask), y), epsilon)
+    _native.masked_whiten((x, _scans.flags("mask", mask), y), *_scans.numbers(epsilon=epsilon))
     return y
 
 
