@@ -1,6 +1,7 @@
 //! Replays and their streams, saved and restored.
 
 mod fixture;
+mod fixture_lz4;
 mod kill;
 #[cfg(target_os = "linux")]
 mod memory;
