@@ -3,10 +3,11 @@
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::{api, cuda, wheel};
+use crate::{api, cuda, modules, wheel};
 
 pub(crate) fn run() -> Result<()> {
     shell::run(&mut cargo(["fmt", "--all", "--check"]))?;
+    modules::check()?;
     api::rust(true)?;
     let python = wheel::environment()?;
     wheel::lint(&python)?;

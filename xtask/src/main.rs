@@ -6,6 +6,7 @@ mod bench;
 mod ci;
 mod cuda;
 mod fuzz;
+mod modules;
 mod package;
 mod python;
 mod shell;

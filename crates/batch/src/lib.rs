@@ -70,6 +70,13 @@ pub use crate::slice::Slice;
 pub use crate::spec::{Spec, SpecBuilder, TensorSpec};
 pub use crate::tensor::Tensor;
 
+/// What `stepwell-replay` shares with this crate. It is not part of the public API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::buffer::copy::elements as copy_short;
+    pub use crate::buffer::large::Large;
+}
+
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;

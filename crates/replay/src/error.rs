@@ -143,6 +143,13 @@ impl Error {
         }
     }
 
+    /// What to say of the user's code that ended with `panic`.
+    pub(crate) fn panic_message(panic: &(dyn std::any::Any + Send)) -> String {
+        let message = panic.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(panic.downcast_ref::<&str>().copied());
+        format!("it panicked: {}", message.unwrap_or("no message"))
+    }
+
     pub(crate) fn damaged(reason: impl Display) -> Self {
         Self::Damaged { reason: reason.to_string() }
     }

@@ -1,11 +1,10 @@
-//! Step ids.
+//! Plain values that name things: steps and items for users, slots and locations for the modules above.
 
-use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 
 use stepwell_batch::{DType, Tensor};
 
-use crate::Result;
-use crate::error::require;
+use crate::error::{Result, require};
 
 const INDEX_BITS: u32 = 56;
 const WRITER_BITS: u32 = 40;
@@ -67,6 +66,11 @@ impl StepId {
         (self.0 >> (INDEX_BITS + WRITER_BITS)) as u32
     }
 
+    #[inline]
+    pub(crate) fn is_padding(self) -> bool {
+        self.replay() == 0
+    }
+
     /// The number of its writer. Writers count from 0, in the order in which they were made.
     #[inline]
     pub fn writer(self) -> u64 {
@@ -95,7 +99,107 @@ impl From<StepId> for [u64; 2] {
     }
 }
 
-/// Bits that differ from call to call and from process to process.
-pub(crate) fn entropy() -> u64 {
-    RandomState::new().hash_one(std::process::id())
+/// Names one item for as long as the replay holds it. After its removal a new item may get the id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ItemId(usize);
+
+impl ItemId {
+    /// A number to index a `Vec` with. The numbers in use stay below the most steps that the replay
+    /// has held, plus 128 for each writer.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0
+    }
+
+    /// The id whose [`index`](Self::index) this is.
+    #[inline]
+    pub fn from_index(index: usize) -> Self {
+        Self(index)
+    }
+}
+
+/// The rows in a page of the index: as many as a word has bits.
+pub(crate) const PAGE_ROWS: u64 = 64;
+
+/// A held row's place in the index's tables: its page's number times 64, plus its place in that page.
+///
+/// An item's id is the slot of its anchor step, so items need no table of their own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Slot(usize);
+
+impl Slot {
+    /// The slot of a lane's row number `row`, which is in `page`.
+    #[inline(always)]
+    pub(crate) fn new(page: u32, row: u64) -> Self {
+        Self(page as usize * PAGE_ROWS as usize + (row % PAGE_ROWS) as usize)
+    }
+
+    #[inline(always)]
+    pub(crate) fn index(self) -> usize {
+        self.0
+    }
+
+    #[inline(always)]
+    pub(crate) fn page(self) -> usize {
+        self.0 / PAGE_ROWS as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn place_in_page(self) -> u32 {
+        (self.0 % PAGE_ROWS as usize) as u32
+    }
+
+    /// Its bit in its page's word.
+    #[inline(always)]
+    pub(crate) fn bit(self) -> u64 {
+        1 << self.place_in_page()
+    }
+
+    /// The slot of the lane's row before, if that is in the same page.
+    #[inline(always)]
+    pub(crate) fn previous_in_page(self) -> Option<Self> {
+        (self.place_in_page() > 0).then(|| Self(self.0 - 1))
+    }
+}
+
+impl From<ItemId> for Slot {
+    #[inline(always)]
+    fn from(item: ItemId) -> Self {
+        Self(item.0)
+    }
+}
+
+impl From<Slot> for ItemId {
+    #[inline(always)]
+    fn from(anchor: Slot) -> Self {
+        Self(anchor.0)
+    }
+}
+
+/// Where a row's bytes are: a chunk of the store, and a row of that chunk.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Location {
+    pub chunk: u32,
+    pub row: u32,
+}
+
+/// Consecutive rows of one chunk, or rows of zeros.
+#[derive(Clone, Copy)]
+pub(crate) struct Run {
+    pub chunk: u32,
+    pub row: u32,
+    pub len: u32,
+}
+
+impl Run {
+    /// Rows of zeros, which are in a chunk that does not exist.
+    #[inline(always)]
+    pub(crate) fn padding(len: u32) -> Self {
+        Self { chunk: u32::MAX, row: 0, len }
+    }
+
+    #[inline(always)]
+    pub(crate) fn rows(self) -> Range<usize> {
+        self.row as usize..(self.row + self.len) as usize
+    }
 }

@@ -32,30 +32,32 @@
 //! No item joins the steps of two writers, and nothing is cast or padded unasked. There is no server
 //! here, and no learning algorithm.
 
-mod builder;
-mod copy;
+// Each module imports only from those above it, which `cargo xtask ci` checks.
 mod error;
-mod gate;
+
 mod id;
-mod index;
-mod layout;
-mod limiter;
-mod options;
-mod persist;
-mod pool;
-mod positions;
-mod replay;
-mod sample;
+
+mod format;
+
+mod mem;
+
+mod sync;
+
+mod config;
+
+mod schema;
+
 mod select;
-mod shared;
-mod stats;
+
 mod store;
-mod threads;
-mod uncached;
-mod update;
-mod wait;
-mod words;
-mod write;
+
+mod index;
+
+mod core;
+
+mod ops;
+
+mod api;
 
 pub use stepwell_batch;
 #[doc(no_inline)]
@@ -64,19 +66,19 @@ pub use stepwell_streams;
 #[doc(no_inline)]
 pub use stepwell_streams::{BoxError, Checkpoint, Checkpoints, Rng, Stream};
 
-pub use crate::builder::Builder;
-pub use crate::error::{Error, Result};
-pub use crate::id::StepId;
-pub use crate::limiter::SamplesPerInsert;
-pub use crate::options::{Capacity, Hindsight, Role, StepPriorities, Transitions, Windows};
-pub use crate::positions::{Pinned, Positions};
-pub use crate::replay::Replay;
-pub use crate::sample::Sampler;
-pub use crate::select::{
-    Fifo, ItemId, Items, Lifo, Masses, Mixture, Prioritized, Recency, Selector, Shuffled, Uniform,
+pub use crate::api::{
+    Builder, Pinned, Positions, Replay, Sampler, VectorStep, VectorWriter, Writer,
 };
-pub use crate::stats::{Episode, Stats, Usage};
-pub use crate::write::{Autoreset, VectorStep, VectorWriter, Writer};
+pub use crate::config::{
+    Autoreset, Capacity, Hindsight, Role, SamplesPerInsert, StepPriorities, Transitions, Windows,
+};
+pub use crate::core::{Stats, Usage};
+pub use crate::error::{Error, Result};
+pub use crate::id::{ItemId, StepId};
+pub use crate::index::Episode;
+pub use crate::select::{
+    Fifo, Items, Lifo, Masses, Mixture, Prioritized, Recency, Selector, Shuffled, Uniform,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

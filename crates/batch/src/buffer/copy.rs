@@ -75,7 +75,7 @@ pub(crate) fn rows<T: Element>(
 
 /// As `clone_from_slice`, but faster for short slices.
 #[inline(always)]
-pub(crate) fn elements<T: Element>(target: &mut [T], source: &[T]) {
+pub fn elements<T: Element>(target: &mut [T], source: &[T]) {
     if T::DTYPE == DType::Str || target.len() != source.len() {
         return target.clone_from_slice(source);
     }
@@ -83,7 +83,7 @@ pub(crate) fn elements<T: Element>(target: &mut [T], source: &[T]) {
     unsafe { bytes(source.as_ptr().cast(), target.as_mut_ptr().cast(), size_of_val(source)) };
 }
 
-/// As `ptr::copy_nonoverlapping`, but with no call for 8 to 256 bytes, the usual size of a row.
+/// As `ptr::copy_nonoverlapping`, but with no call for up to 256 bytes, the usual size of a row.
 ///
 /// # Safety
 ///
@@ -108,6 +108,9 @@ unsafe fn bytes(source: *const u8, target: *mut u8, len: usize) {
         32..=256 => in_blocks(32, 8),
         16..32 => in_blocks(16, 2),
         8..16 => in_blocks(8, 2),
+        4..8 => in_blocks(4, 2),
+        2..4 => in_blocks(2, 2),
+        1 => copy(0, 1),
         _ => copy(0, len),
     }
 }

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod copy;
-mod large;
+pub(crate) mod large;
 
 use std::any::Any;
 use std::mem::MaybeUninit;
@@ -90,7 +90,7 @@ impl Buffer {
             Place::Small(start, block)
         } else {
             let block = Arc::new(Large::new(bytes.checked_add(ALIGN - 1)?, zeroed)?);
-            Place::Owned(align_up(block.start), block)
+            Place::Owned(align_up(block.start().as_ptr()), block)
         };
         Some(Self::new(place, dtype, len))
     }

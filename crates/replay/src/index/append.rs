@@ -1,181 +1,74 @@
-//! New steps, and the items that they complete.
+//! New steps, and the items and episodes that they complete.
 
-use super::pages::{PAGE_ROWS, bit};
-use super::{Index, Unit};
-use crate::{Capacity, Episode, ItemId};
-
-/// The most finished episodes that wait to be taken.
-const MOST_FINISHED: usize = 4096;
+use super::{Index, LaneId};
+use crate::id::Location;
 
 /// What the index needs to know of a step.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Step {
-    pub(crate) first: bool,
-    pub(crate) last: bool,
-    pub(crate) reward: f64,
-    pub(crate) priority: Option<f64>,
+#[derive(Clone, Copy)]
+pub(crate) struct NewStep {
+    pub lane: LaneId,
+    pub location: Location,
+    pub starts_episode: bool,
+    pub ends_episode: bool,
+    pub reward: f64,
+    pub priority: Option<f64>,
 }
 
 impl Index {
-    /// Records the lane's next step, after a lead row if it starts an episode and lanes have those.
+    /// Records a lane's next step, and evicts what no longer fits.
     #[inline(always)]
-    pub(crate) fn append(&mut self, at: usize, step: Step) {
-        if step.first || !self.lanes[at].in_episode() {
-            self.start_episode(at);
+    pub(crate) fn append(&mut self, step: NewStep) {
+        let NewStep { lane, priority, .. } = step;
+        if step.starts_episode {
+            self.cut_off_episode(lane);
         }
-        let slot = self.next_slot(at);
-        if self.step_priorities.is_some() {
-            self.set_mass(slot, step.priority);
+        let (row, slot) = self.timeline.push_step(lane, step.location, step.starts_episode);
+        if let Some(masses) = &mut self.masses {
+            masses.set_priority(&self.timeline, slot, priority);
         }
-        self.count_step(at);
-        let lane = &mut self.lanes[at];
-        lane.progress.episode_steps += 1;
-        lane.progress.episode_reward += step.reward;
-        let row = lane.end;
-        lane.end += 1;
-        if self.cutting.length | self.cutting.stride == 1 {
-            // Every step is an item, so no window is ever in progress.
-            self.insert_item(at, row, slot, step.priority);
-        } else {
-            self.extend_window(at, row, step.priority);
+        self.eviction.add_step(lane);
+        self.episodes.count_step(lane, step.reward);
+        if let Some(anchor) = self.next_windows.count_step(&self.timeline, lane, row) {
+            self.insert_item(lane, anchor, priority);
         }
-        if step.last {
-            self.end_episode(at, step.priority, true);
+        if step.ends_episode {
+            self.end_episode(lane, priority);
         }
-        self.enforce_capacity(at);
-    }
-
-    /// Marks the lane's next row as an episode's first, and adds that row if it is a lead.
-    #[inline(never)]
-    fn start_episode(&mut self, at: usize) {
-        self.cut(at, true);
-        let slot = self.next_slot(at);
-        self.pages[slot.page()].starts |= slot.bit();
-        let lane = &mut self.lanes[at];
-        lane.end += self.lead;
-        if self.lead == 1 && lane.steps == 0 {
-            lane.head += 1;
-            self.raise_floor(at);
-        }
+        self.enforce_capacity(lane);
     }
 
     /// Ends the lane's episode, if it is in one, although no flag said so.
-    pub(crate) fn cut(&mut self, at: usize, report: bool) {
-        let lane = &self.lanes[at];
-        if lane.in_episode() {
-            if lane.steps > 0 {
-                self.pages[lane.page(lane.end - 1)].cuts |= bit(lane.end - 1);
-                self.any_cuts = true;
-            }
-            self.end_episode(at, None, report);
-            self.enforce_capacity(at);
-        }
-    }
-
-    /// The slot of the row that the lane gets next.
-    #[inline(always)]
-    fn next_slot(&mut self, at: usize) -> ItemId {
-        let lane = &mut self.lanes[at];
-        if lane.end == (lane.first_page + lane.pages.len() as u64) * PAGE_ROWS {
-            lane.push_page(self.pages.allocate(at, lane.end));
-        }
-        ItemId::at(lane.ends[1], lane.end)
-    }
-
-    #[inline(always)]
-    pub(super) fn count_step(&mut self, at: usize) {
-        let lane = &mut self.lanes[at];
-        lane.steps += 1;
-        self.steps += 1;
-        if self.unit == Unit::Steps {
-            self.order.push(at);
-        } else if let Capacity::StepsPerWriter(_) = self.capacity {
-            self.seats[lane.seat as usize].steps += 1;
-        }
-    }
-
-    /// Counts the step at `row` toward the lane's next window.
-    pub(super) fn extend_window(&mut self, at: usize, row: u64, priority: Option<f64>) {
-        let progress = &mut self.lanes[at].progress;
-        progress.have += 1;
-        if progress.have == 1 {
-            progress.anchor = row;
-        }
-        if progress.have == self.cutting.length as i64 {
-            progress.covered = progress.have;
-            self.finish_window(at, priority);
-            self.skip_window(at);
-        }
-    }
-
-    /// Moves the lane's next window on by one stride.
-    pub(super) fn skip_window(&mut self, at: usize) {
-        let (lane, stride) = (&mut self.lanes[at], self.cutting.stride);
-        lane.progress.have -= stride as i64;
-        lane.progress.covered = (lane.progress.covered - stride as i64).max(0);
-        if lane.progress.have <= 0 {
-            return;
-        }
-        if self.lead == 0 || self.cutting.within {
-            lane.progress.anchor += stride;
-            return;
-        }
-        for _ in 0..stride {
-            let next = lane.progress.anchor + 1;
-            lane.progress.anchor = next + u64::from(lane.starts_episode(&self.pages, next));
+    #[inline(never)]
+    pub(crate) fn cut_off_episode(&mut self, lane: LaneId) {
+        if self.episodes.is_in_episode(lane) {
+            self.timeline.cut_off(lane);
+            self.end_episode(lane, None);
+            self.enforce_capacity(lane);
         }
     }
 
     #[inline(never)]
-    fn end_episode(&mut self, at: usize, priority: Option<f64>, report: bool) {
-        self.end_windows(at, priority);
-        let lane = &mut self.lanes[at];
-        let length = std::mem::take(&mut lane.progress.episode_steps);
-        let reward = std::mem::take(&mut lane.progress.episode_reward);
-        if report && !lane.quiet {
-            if self.finished.len() == MOST_FINISHED {
-                self.finished.pop_front();
-            }
-            self.finished.push_back(Episode { writer: lane.writer, length, reward });
+    fn end_episode(&mut self, lane: LaneId, priority: Option<f64>) {
+        if let Some(anchor) = self.next_windows.end_episode(lane) {
+            self.insert_item(lane, anchor, priority);
         }
-        self.trim(at);
+        self.episodes.finish(lane, self.timeline.writer_of(lane));
+        self.drop_unneeded_steps(lane);
     }
 
-    /// At an episode's end, pads out the window in progress or gives it up.
-    pub(super) fn end_windows(&mut self, at: usize, priority: Option<f64>) {
-        if self.cutting.within {
-            let progress = self.lanes[at].progress;
-            if self.cutting.padded && progress.have > progress.covered {
-                self.finish_window(at, priority);
-            }
-            let progress = &mut self.lanes[at].progress;
-            (progress.have, progress.covered) = (0, 0);
+    /// Makes an item, with the `priority` that its writer gave unless its steps decide that.
+    #[inline(always)]
+    pub(super) fn insert_item(&mut self, lane: LaneId, anchor: u64, priority: Option<f64>) {
+        let priority = self.priority_from_steps(lane, anchor).or(priority);
+        self.items.insert(lane, self.timeline.slot(lane, anchor), priority);
+        self.eviction.add_item(lane);
+        if self.windowing.is_online() {
+            self.online.offer(&self.timeline, &self.items, lane, anchor);
         }
-    }
-
-    /// Makes the lane's next window an item.
-    fn finish_window(&mut self, at: usize, priority: Option<f64>) {
-        let lane = &self.lanes[at];
-        self.insert_item(at, lane.progress.anchor, lane.slot(lane.progress.anchor), priority);
     }
 
     #[inline(always)]
-    fn insert_item(&mut self, at: usize, row: u64, item: ItemId, priority: Option<f64>) {
-        self.pages.insert(item);
-        self.lanes[at].anchors += 1;
-        self.anchors += 1;
-        self.items_inserted += 1;
-        if self.unit == Unit::Items {
-            self.order.push(at);
-        }
-        if self.cutting.online {
-            self.enqueue_online(at, row);
-        }
-        let priority = if self.step_priorities.is_some() {
-            Some(self.item_priority(at, row))
-        } else {
-            priority
-        };
-        self.selector.insert(item, priority);
+    pub(super) fn priority_from_steps(&self, lane: LaneId, anchor: u64) -> Option<f64> {
+        self.masses.as_ref().map(|masses| masses.item_priority(&self.timeline, lane, anchor))
     }
 }

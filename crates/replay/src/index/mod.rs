@@ -1,223 +1,175 @@
 //! Which steps and items exist, in what order, and with what priority. It never reads a step.
+//!
+//! | Part | Knows |
+//! |---|---|
+//! | [`Timeline`] | Each writer's held steps, their episodes, and where their rows are. |
+//! | `Episodes` | How far each writer is into its episode, and the episodes that have ended. |
+//! | `NextWindows` | How far each writer is into its next item. |
+//! | `HeldItems` | The items, and the selector that chooses among them. |
+//! | `Eviction` | Whose step or item goes next. |
+//! | `StepMasses` | The priorities of steps, if steps have them. |
+//! | `OnlineQueue` | The fresh windows that training takes first. |
+//!
+//! No part changes another. The [`Index`] passes each event on to those that it concerns: a new step in
+//! `append`, an eviction in `evict`, and a sample or a new priority in `draw`.
 
 mod append;
+mod arrivals;
 mod draw;
+mod episodes;
 mod evict;
-mod extent;
-mod lane;
-mod order;
-mod pages;
-mod priorities;
-mod rebuild;
+mod eviction;
+mod items;
+mod masses;
+mod online;
+mod saved;
+mod timeline;
+mod windows;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+pub(crate) use append::NewStep;
+pub use episodes::Episode;
+use episodes::Episodes;
+use eviction::Eviction;
+use items::HeldItems;
+use masses::StepMasses;
+use online::OnlineQueue;
+pub(crate) use timeline::{LaneId, Span, Timeline};
+use windows::NextWindows;
 
-pub(crate) use append::Step;
-pub(crate) use lane::{Lane, Progress};
-use order::Order;
-pub(crate) use pages::{PAGE_ROWS, Pages};
-pub(crate) use rebuild::Tape;
-use serde::{Deserialize, Serialize};
-
-use crate::options::Options;
-use crate::{Capacity, Episode, Selector, StepPriorities};
-
-/// How a lane's steps are cut into items.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Cutting {
-    /// The steps from an item's anchor to its end.
-    pub(crate) length: u64,
-    pub(crate) stride: u64,
-    /// The steps before the anchor that an item includes where they exist.
-    pub(crate) prefix: u64,
-    pub(crate) within: bool,
-    pub(crate) padded: bool,
-    pub(crate) online: bool,
-}
-
-impl Cutting {
-    /// The length and stride of whole episodes.
-    pub(crate) const ENDLESS: u64 = 1 << 60;
-
-    /// The steps in the shortest possible item.
-    pub(crate) fn fewest_steps(&self) -> u64 {
-        if self.padded { 1 } else { self.length }
-    }
-}
-
-/// What an entry of the order stands for.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Unit {
-    Steps,
-    Items,
-    Nothing,
-}
-
-/// The room of one writer under [`Capacity::StepsPerWriter`], which outlasts the writer.
-#[derive(Default)]
-struct Seat {
-    /// The writers that have steps here, oldest first.
-    writers: VecDeque<(u64, usize)>,
-    steps: usize,
-}
+use crate::config::{Capacity, Settings, Windowing};
+use crate::id::PAGE_ROWS;
+use crate::select::Selector;
 
 pub(crate) struct Index {
-    pub(crate) cutting: Cutting,
-    capacity: Capacity,
-    unit: Unit,
-    /// The steps before an item's anchor that sampling it may read, or that are to be kept anyway.
-    lookback: u64,
-    /// Whether steps go as soon as no item needs them.
-    trims: bool,
-    remove_on_sample: bool,
-    /// 1 if each episode starts with a lead row, else 0.
-    pub(crate) lead: u64,
-
-    pub(crate) pages: Pages,
-    pub(crate) lanes: Vec<Lane>,
-    free_lanes: Vec<usize>,
-    /// The lane of each writer that is open or has steps.
-    pub(crate) writers: BTreeMap<u64, usize>,
-    pub(crate) writers_made: u64,
-    pub(crate) open_lanes: usize,
-    /// Lanes whose floor has reached their `release_at`.
-    pub(crate) released: Vec<usize>,
-
-    order: Order,
-    debts: usize,
-    seats: Vec<Seat>,
-    free_seats: BTreeSet<u32>,
-
-    pub(crate) selector: Box<dyn Selector>,
-    step_priorities: Option<StepPriorities>,
-    /// With step priorities, `priority^exponent` of each slot.
-    masses: Vec<f64>,
-    /// Writers and rows. Some may have been evicted.
-    pub(crate) online: VecDeque<(u64, u64)>,
-    pub(crate) finished: VecDeque<Episode>,
-
-    pub(crate) steps: usize,
-    anchors: usize,
-    pub(crate) items_inserted: u64,
-    /// Whether any step was ever cut, so that sampling has to look.
-    pub(crate) any_cuts: bool,
+    windowing: Windowing,
+    timeline: Timeline,
+    episodes: Episodes,
+    next_windows: NextWindows,
+    items: HeldItems,
+    eviction: Eviction,
+    masses: Option<StepMasses>,
+    online: OnlineQueue,
 }
 
 impl Index {
-    pub(crate) fn new(options: &Options, selector: Box<dyn Selector>) -> Self {
-        let cutting = options.kind.cutting();
-        let unit = match options.capacity {
-            Capacity::Steps(_) | Capacity::Bytes(_) => Unit::Steps,
-            Capacity::Items(_) => Unit::Items,
-            Capacity::Unbounded | Capacity::StepsPerWriter(_) => Unit::Nothing,
-        };
+    pub(crate) fn new(settings: &Settings, selector: Box<dyn Selector>) -> Self {
+        let (windowing, choices) = (settings.windowing(), settings.choices());
         Self {
-            cutting,
-            capacity: options.capacity,
-            unit,
-            lookback: (cutting.prefix + options.deepest_stack() as u64 - 1)
-                .max(options.history as u64),
-            trims: unit == Unit::Items || options.remove_on_sample,
-            remove_on_sample: options.remove_on_sample,
-            lead: 0,
-            pages: Pages::default(),
-            lanes: Vec::new(),
-            free_lanes: Vec::new(),
-            writers: BTreeMap::new(),
-            writers_made: 0,
-            open_lanes: 0,
-            released: Vec::new(),
-            order: Order::default(),
-            debts: 0,
-            seats: Vec::new(),
-            free_seats: BTreeSet::new(),
-            selector,
-            step_priorities: options.step_priorities,
-            masses: Vec::new(),
-            online: VecDeque::new(),
-            finished: VecDeque::new(),
-            steps: 0,
-            anchors: 0,
-            items_inserted: 0,
-            any_cuts: false,
+            windowing,
+            timeline: Timeline::default(),
+            episodes: Episodes::default(),
+            next_windows: NextWindows::new(windowing),
+            items: HeldItems::new(selector),
+            eviction: Eviction::new(settings),
+            masses: choices.step_priorities.map(|options| StepMasses::new(options, windowing)),
+            online: OnlineQueue::new(windowing),
         }
     }
 
-    pub(crate) fn items(&self) -> usize {
-        self.pages.items
+    /// Takes note, before the first step, that a step's observation is in the row before it.
+    pub(crate) fn share_observations(&mut self) {
+        self.timeline.share_observations();
+    }
+
+    #[inline(always)]
+    pub(crate) fn timeline(&self) -> &Timeline {
+        &self.timeline
+    }
+
+    /// The items that can be sampled.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    pub(crate) fn items_inserted(&self) -> u64 {
+        self.items.inserted()
+    }
+
+    pub(crate) fn selector(&mut self) -> &mut dyn Selector {
+        self.items.selector()
+    }
+
+    pub(crate) fn take_finished_episodes(&mut self) -> Vec<Episode> {
+        self.episodes.take_finished()
+    }
+
+    /// Calls `release` with each chunk that has lost rows since the last call, and how many.
+    #[inline(always)]
+    pub(crate) fn take_released_rows(&mut self, release: impl FnMut(u32, usize)) {
+        self.timeline.take_released_rows(release);
     }
 
     /// Opens a lane for a new writer.
-    pub(crate) fn open_lane(&mut self) -> usize {
-        let seat = self.free_seats.pop_first().unwrap_or(self.seats.len() as u32);
-        self.writers_made += 1;
-        self.place(Lane { writer: self.writers_made - 1, seat, open: true, ..Lane::default() })
+    pub(crate) fn open_lane(&mut self) -> LaneId {
+        let lane = self.timeline.open_lane();
+        self.episodes.open_lane(lane);
+        self.next_windows.open_lane(lane);
+        self.items.open_lane(lane);
+        self.eviction.open_lane(lane, None);
+        self.online.open_lane(lane);
+        lane
     }
 
-    fn place(&mut self, lane: Lane) -> usize {
-        let at = self.free_lanes.pop().unwrap_or(self.lanes.len());
-        self.writers.insert(lane.writer, at);
-        self.open_lanes += usize::from(lane.open);
-        if self.seats.len() <= lane.seat as usize {
-            self.seats.resize_with(lane.seat as usize + 1, Seat::default);
-        }
-        if let Capacity::StepsPerWriter(_) = self.capacity {
-            self.seats[lane.seat as usize].writers.push_back((lane.writer, at));
-        }
-        match self.lanes.get_mut(at) {
-            Some(free) => *free = lane,
-            None => self.lanes.push(lane),
-        }
-        at
+    /// Ends a lane's episode, and lets it have no more steps. Those that it has stay until they are evicted.
+    pub(crate) fn close_lane(&mut self, lane: LaneId) {
+        self.episodes.stop_reporting(lane);
+        self.cut_off_episode(lane);
+        self.timeline.close_lane(lane);
+        self.next_windows.close_lane(lane);
+        self.eviction.close_lane(lane);
+        self.drop_unneeded_steps(lane);
+        self.forget_lane_if_empty(lane);
     }
 
-    /// Ends a lane's episode and its life. Its steps stay until they are evicted.
-    pub(crate) fn close_lane(&mut self, at: usize) {
-        self.cut(at, false);
-        let lane = &mut self.lanes[at];
-        (lane.open, lane.progress.have) = (false, 0);
-        self.open_lanes -= 1;
-        self.free_seats.insert(lane.seat);
-        self.trim(at);
-        self.retire_if_empty(at);
+    pub(crate) fn is_in_episode(&self, lane: LaneId) -> bool {
+        self.episodes.is_in_episode(lane)
     }
 
-    /// The lane of `writer`, if it holds `row` as a step.
-    #[inline]
-    pub(crate) fn holder(&self, writer: u64, row: u64) -> Option<usize> {
-        let at = *self.writers.get(&writer)?;
-        self.holds(at, row).then_some(at)
+    /// Whether the lane's environment has ended its episode, and will spend its next call on the reset.
+    pub(crate) fn awaits_reset(&self, lane: LaneId) -> bool {
+        self.episodes.awaits_reset(lane)
     }
 
-    #[inline]
-    pub(crate) fn holds(&self, at: usize, row: u64) -> bool {
-        let lane = &self.lanes[at];
-        (lane.head..lane.end).contains(&row)
-            && !(self.lead == 1 && lane.starts_episode(&self.pages, row))
+    #[inline(always)]
+    pub(crate) fn set_awaits_reset(&mut self, lane: LaneId, awaits_reset: bool) {
+        self.episodes.set_awaits_reset(lane, awaits_reset);
     }
 
-    /// The oldest row that the lane still needs. An observation is the row before its step's.
-    #[inline]
-    pub(crate) fn floor(&self, lane: &Lane) -> u64 {
-        lane.head.saturating_sub(self.lead)
+    /// Leaves the lane's episodes out of the finished ones, since they are copies.
+    pub(crate) fn stop_reporting_episodes(&mut self, lane: LaneId) {
+        self.episodes.stop_reporting(lane);
+    }
+
+    pub(crate) fn set_online(&mut self, lane: LaneId, is_online: bool) {
+        self.online.set_online(lane, is_online);
     }
 
     /// A bound on the index's memory once it has served `rows` rows at a time. The slack of growing
     /// vectors is left out, since it is never touched.
-    pub(crate) fn bytes(&self, rows: usize) -> usize {
-        // One writer's order is a few runs. A budget cannot count on there never being a second.
-        let mixed = self.writers_made > 1 || matches!(self.capacity, Capacity::Bytes(_));
-        // A queue's buffer is touched all round, and may be twice its length.
-        let order = if mixed && self.unit != Unit::Nothing { 16 } else { 0 };
-        let slot = self.slot_bytes();
-        let lane = 2 * size_of::<Lane>() + 2 * PAGE_ROWS as usize * slot;
-        rows.saturating_mul(order + slot).saturating_add(self.writers.len().max(1) * lane)
+    pub(crate) fn memory_bytes(&self, rows: usize) -> usize {
+        /// What all the parts keep for a lane, twice over for their vectors' slack.
+        const LANE_BYTES: usize = 336;
+        // One writer's arrivals are a few runs. A budget cannot count on there never being a second.
+        let is_budgeted = matches!(self.eviction.capacity(), Capacity::Bytes(_));
+        let is_mixed = self.timeline.writers_made() > 1 || is_budgeted;
+        let arrival_bytes = if is_mixed { self.eviction.bytes_per_step() } else { 0 };
+        let lane_bytes = LANE_BYTES + 2 * PAGE_ROWS as usize * self.slot_bytes();
+        let lanes = self.timeline.lanes().len().max(1);
+        rows.saturating_mul(arrival_bytes + self.slot_bytes()).saturating_add(lanes * lane_bytes)
     }
 
     /// What the pages, the step priorities and the selector keep for each slot, in use or not.
     fn slot_bytes(&self) -> usize {
-        let masses = if self.step_priorities.is_some() { size_of::<f64>() } else { 0 };
-        1 + masses + self.selector.bytes_per_item()
+        let mass_bytes = if self.masses.is_some() { size_of::<f64>() } else { 0 };
+        1 + mass_bytes + self.items.selector_bytes_per_slot()
+    }
+
+    /// The rows for which [`Self::memory_bytes`] covers the tables of all slots. Restored items keep their
+    /// ids, so those tables stay as large as they were, however few steps remain.
+    pub(crate) fn rows_with_slots(&self) -> usize {
+        let pages = self.timeline.page_count().saturating_sub(2 * self.timeline.lanes().len());
+        let row_bytes = self.memory_bytes(1) - self.memory_bytes(0);
+        pages * PAGE_ROWS as usize * self.slot_bytes() / row_bytes
     }
 }

@@ -3,7 +3,7 @@
 use stepwell_streams::BoxError;
 
 use super::{ItemId, place, same_items};
-use crate::words;
+use crate::mem::words;
 
 const GONE: usize = usize::MAX;
 
@@ -59,7 +59,7 @@ impl Ages {
                 _ => {}
             }
         }
-        ItemId(self.arrivals[passed])
+        ItemId::from_index(self.arrivals[passed])
     }
 
     pub(super) fn save(&self) -> Vec<u8> {
@@ -72,7 +72,7 @@ impl Ages {
     }
 
     fn iter(&self) -> impl Iterator<Item = ItemId> {
-        self.arrivals.iter().filter(|&&index| index != GONE).map(|&index| ItemId(index))
+        self.arrivals.iter().filter(|&&index| index != GONE).map(|&index| ItemId::from_index(index))
     }
 
     fn refill(&mut self, items: Vec<ItemId>) {

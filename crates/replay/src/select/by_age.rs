@@ -78,7 +78,7 @@ impl Recency {
     }
 
     fn rank(&self, rng: &mut Rng) -> usize {
-        let (items, ages) = (self.ages.len() as u128, self.shares.running.len() as u128);
+        let (items, ages) = (self.ages.len() as u128, self.shares.len() as u128);
         let age = self.shares.draw(rng) as u128 * items.min(ages) / ages;
         (items - 1 - age) as usize
     }

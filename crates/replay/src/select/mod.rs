@@ -2,6 +2,7 @@
 
 mod ages;
 mod by_age;
+mod live;
 mod mixture;
 mod prioritized;
 mod shares;
@@ -11,47 +12,39 @@ mod tree;
 use std::fmt;
 
 pub use by_age::{Fifo, Lifo, Recency};
+pub(crate) use live::LiveItems;
 pub use mixture::Mixture;
 pub use prioritized::Prioritized;
 pub use shuffled::Shuffled;
 use stepwell_streams::{BoxError, Rng};
 
-use crate::index::Pages;
-
-/// Names one item for as long as the replay holds it. After its removal a new item may get the id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ItemId(usize);
-
-impl ItemId {
-    /// A number to index a `Vec` with. The numbers in use stay below the most steps that the replay
-    /// has held, plus 128 for each writer.
-    #[inline]
-    pub fn index(self) -> usize {
-        self.0
-    }
-
-    /// The id whose [`index`](Self::index) this is.
-    #[inline]
-    pub fn from_index(index: usize) -> Self {
-        Self(index)
-    }
-}
+use crate::id::ItemId;
 
 /// The items that a [`Selector`] chooses from. There is at least one.
 #[derive(Clone, Copy)]
-pub struct Items<'a>(pub(crate) &'a Pages);
+pub struct Items<'a> {
+    live: &'a LiveItems,
+    /// The pages that the index has, in use or not.
+    pages: usize,
+}
+
+impl<'a> Items<'a> {
+    pub(crate) fn new(live: &'a LiveItems, pages: usize) -> Self {
+        Self { live, pages }
+    }
+}
 
 impl Items<'_> {
     /// How many there are.
     pub fn count(self) -> usize {
-        self.0.items
+        self.live.len()
     }
 
     /// One of them, each as likely as any other.
     #[inline]
     pub fn uniform(self, rng: &mut Rng) -> ItemId {
-        let mut chosen = [ItemId(0)];
-        self.0.uniform(rng, &mut chosen);
+        let mut chosen = [ItemId::from_index(0)];
+        self.live.draw_uniformly(self.pages, rng, &mut chosen);
         chosen[0]
     }
 }
@@ -274,7 +267,7 @@ impl Selector for Uniform {
     }
 
     fn select_many(&mut self, items: Items<'_>, rng: &mut Rng, chosen: &mut [ItemId]) {
-        items.0.uniform(rng, chosen);
+        items.live.draw_uniformly(items.pages, rng, chosen);
     }
 
     fn bytes_per_item(&self) -> usize {
@@ -299,7 +292,7 @@ fn same_items(
     saved: impl Iterator<Item = u64>,
     held: impl Iterator<Item = ItemId>,
 ) -> Result<Vec<ItemId>, BoxError> {
-    let saved: Vec<ItemId> = saved.map(|index| ItemId(index as usize)).collect();
+    let saved: Vec<ItemId> = saved.map(|index| ItemId::from_index(index as usize)).collect();
     let (mut sorted, mut held) = (saved.clone(), held.collect::<Vec<_>>());
     sorted.sort_unstable();
     held.sort_unstable();

@@ -4,7 +4,7 @@ use stepwell_streams::{BoxError, Rng};
 
 use super::tree::Tree;
 use super::{ItemId, Items, Masses, Selector};
-use crate::words;
+use crate::mem::words;
 
 /// A larger mass counts as infinite, so that no sum can overflow.
 const LARGEST_MASS: f64 = 1e290;
@@ -113,7 +113,7 @@ impl Selector for Prioritized {
     }
 
     fn select(&mut self, items: Items<'_>, rng: &mut Rng) -> ItemId {
-        let mut chosen = [ItemId(0)];
+        let mut chosen = [ItemId::from_index(0)];
         self.select_many(items, rng, &mut chosen);
         chosen[0]
     }
@@ -126,7 +126,10 @@ impl Selector for Prioritized {
             let draws = &mut [(0, 0.0); 64][..chosen.len()];
             draws.fill_with(|| (0, rng.f64()));
             tree.find(draws);
-            chosen.iter_mut().zip(draws).for_each(|(item, (index, _))| *item = ItemId(*index));
+            chosen
+                .iter_mut()
+                .zip(draws)
+                .for_each(|(item, (index, _))| *item = ItemId::from_index(*index));
         }
     }
 

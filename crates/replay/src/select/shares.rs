@@ -5,7 +5,7 @@ use stepwell_streams::{BoxError, Rng};
 #[derive(Clone, Debug, Default)]
 pub(super) struct Shares {
     /// The sum of the weights up to and including each.
-    pub(super) running: Vec<f64>,
+    running: Vec<f64>,
     first_invalid: Option<f64>,
 }
 
@@ -15,6 +15,10 @@ impl Shares {
             self.first_invalid.get_or_insert(weight);
         }
         self.running.push(self.running.last().unwrap_or(&0.0) + weight);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.running.len()
     }
 
     /// The sum of the weights, if they can be drawn from.

@@ -3,7 +3,7 @@
 use stepwell_streams::{BoxError, Rng};
 
 use super::{ItemId, Items, Selector, place, same_items};
-use crate::words;
+use crate::mem::words;
 
 /// Draws every item once, in a random order, and then starts again. A new item joins the current pass.
 ///

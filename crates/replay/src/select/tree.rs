@@ -1,6 +1,6 @@
 //! Sums and minimums over weights that change, for drawing in proportion to them.
 
-use crate::pool::prefetch;
+use crate::mem::prefetch;
 
 const WIDTH: usize = 8;
 

@@ -1,33 +1,34 @@
 //! How a byte budget is divided, and how large chunks are.
 
-use crate::layout::{Form, Layout};
-use crate::options::Options;
-use crate::{Error, Result};
+use crate::config::Settings;
+use crate::error::{Error, Result};
+use crate::schema::Schema;
 
 /// A limit on memory. Chunks and the index get 7/8 of it. The rest is a fixed reserve for idle
 /// blocks and for a save in progress, so that what is evicted never depends on thread timing.
 #[derive(Clone, Copy)]
-pub(crate) struct Budget(pub(crate) usize);
+pub(crate) struct Budget(usize);
 
 impl Budget {
+    pub(crate) fn new(bytes: usize) -> Self {
+        Self(bytes)
+    }
+
     pub(crate) fn idle_batches(self) -> usize {
         self.0 / 16
     }
 
-    pub(crate) fn idle_chunks(self) -> usize {
+    pub(super) fn idle_chunks(self) -> usize {
         self.0 / 32
     }
 
-    pub(crate) fn saving(self) -> usize {
+    pub(super) fn save_buffer(self) -> usize {
         self.0 / 32
     }
 
-    pub(crate) fn reserve(self) -> usize {
-        self.0 / 8
-    }
-
+    /// What is left for chunks and the index.
     pub(crate) fn usable(self) -> usize {
-        self.0 - self.reserve()
+        self.0 - self.0 / 8
     }
 
     /// Fails unless `usable` bytes can be used.
@@ -38,30 +39,55 @@ impl Budget {
         Err(Error::Budget { budget: self.0, needed: usable.saturating_add(usable.div_ceil(7)) })
     }
 
-    /// The rows of a writer's next chunk.
-    ///
-    /// Unless the user has chosen, it is a power of two and about an eighth of a writer's share of the
-    /// steps held. So memory follows the rows, and a full replay recycles blocks of one size.
-    pub(crate) fn chunk_rows(
-        options: &Options,
-        layout: &Layout,
-        steps: usize,
-        writers: usize,
-    ) -> usize {
-        // A lead row and its step go into the same chunk.
-        let fewest = 1 + usize::from(layout.has_leads());
-        if let Some(rows) = options.chunk_steps {
-            return rows.max(fewest);
-        }
-        let (row, writers) = (layout.row_bytes(), writers.max(1));
-        let share = steps / writers;
-        // Opening a chunk costs as much as adding some dozens of tiny steps, so those grow sooner.
-        let wanted = (share / 8).max((share / 2).min(8192 / row)).max(512 / row);
-        // A chunk is compressed in one go, which should not hold its writer up for long.
-        let largest: usize = if layout.has(Form::Compressed) { 1 << 20 } else { 4 << 20 };
-        // Under a budget each is a mapping or a file of its own, and a process may have only so many.
-        let largest = largest.max(options.budget().unwrap_or(0) >> 12);
-        let affordable = options.budget().map_or(usize::MAX, |bytes| bytes / 16 / writers.max(4));
-        1 << wanted.min(largest.min(affordable) / row).min(1 << 16).max(fewest).ilog2()
+    /// Fails unless it can hold enough steps for sampling to start, whose index takes `index_bytes(rows)`.
+    pub(crate) fn require_min_items(
+        self,
+        settings: &Settings,
+        schema: &Schema,
+        index_bytes: impl Fn(usize) -> usize,
+    ) -> Result<()> {
+        let steps = settings.windowing().fewest_steps_for(settings.choices().min_items);
+        // Other capacities let steps be spilled.
+        let steps_in_memory = settings.capacity_bytes().map_or(0, |_| steps);
+        // The chunks at either end are held whole. Those that the replay sizes itself are at most
+        // a 32nd of the budget together, which the added quarter covers.
+        let chunk_rows = settings.choices().chunk_steps.unwrap_or(2);
+        let rows = steps_in_memory.saturating_add(2 * chunk_rows);
+        let bookkeeping = rows / chunk_rows * chunk_header_bytes(schema) + index_bytes(rows);
+        let usable = rows.saturating_mul(schema.row_bytes()).saturating_add(bookkeeping);
+        self.require(usable.saturating_add(usable / 4))
     }
+}
+
+/// About what it takes to keep track of one chunk.
+pub(super) fn chunk_header_bytes(schema: &Schema) -> usize {
+    288 * (1 + schema.groups().len())
+}
+
+/// The rows of a writer's next chunk, in a replay that holds `steps` and has `writers` open.
+///
+/// Unless the user has chosen, it is a power of two and about an eighth of a writer's share of the
+/// steps held. So memory follows the rows, and a full replay recycles blocks of one size.
+pub(crate) fn rows_of_next_chunk(
+    settings: &Settings,
+    schema: &Schema,
+    steps: usize,
+    writers: usize,
+) -> usize {
+    // A step and the first observation of its episode go into the same chunk.
+    let fewest = 1 + usize::from(schema.shares_observations());
+    if let Some(rows) = settings.choices().chunk_steps {
+        return rows.max(fewest);
+    }
+    let (row_bytes, writers, budget) =
+        (schema.row_bytes(), writers.max(1), settings.memory_budget());
+    let share = steps / writers;
+    // Opening a chunk costs as much as adding some dozens of tiny steps, so those grow sooner.
+    let wanted = (share / 8).max((share / 2).min(8192 / row_bytes)).max(512 / row_bytes);
+    // A chunk is compressed in one go, which should not hold its writer up for long.
+    let largest: usize = if schema.has_compressed_keys() { 1 << 20 } else { 4 << 20 };
+    // Under a budget each is a mapping or a file of its own, and a process may have only so many.
+    let largest = largest.max(budget.unwrap_or(0) >> 12);
+    let affordable = budget.map_or(usize::MAX, |bytes| bytes / 16 / writers.max(4));
+    1 << wanted.min(largest.min(affordable) / row_bytes).min(1 << 16).max(fewest).ilog2()
 }

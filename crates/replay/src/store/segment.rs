@@ -5,148 +5,171 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::log::Log;
-use super::spill::Spilled;
-use super::varied::{self, Varied};
-use crate::Result;
-use crate::layout::Group;
+use super::codec::{self, Codec};
+use super::spill::SpillFile;
+use crate::error::Result;
+use crate::mem::{self, Log, Ragged, RowEnds};
 
+/// Clones share the rows.
 #[derive(Clone)]
-pub(crate) enum Segment {
-    /// Rows of one size, as they were added.
-    Raw(Arc<Log>),
-    /// Strings, or compressed rows.
-    Varied(Arc<RwLock<Varied>>),
-    /// Either of those, in a file.
-    Spilled(Arc<Spilled>),
+pub(crate) struct Segment {
+    pub(super) codec: Codec,
+    pub(super) bytes: Bytes,
+}
+
+/// Where a segment's bytes are.
+#[derive(Clone)]
+pub(super) enum Bytes {
+    /// In memory, under [`Codec::Raw`].
+    Log(Arc<Log>),
+    /// In memory, under any other codec.
+    Ragged(Arc<RwLock<Ragged>>),
+    File(Arc<SpillFile>),
 }
 
 impl Segment {
+    pub(super) fn raw(log: &Arc<Log>) -> Self {
+        Self { codec: Codec::Raw, bytes: Bytes::Log(log.clone()) }
+    }
+
+    pub(super) fn encoded(codec: Codec, rows: Ragged) -> Self {
+        Self { codec, bytes: Bytes::Ragged(Arc::new(RwLock::new(rows))) }
+    }
+
+    /// Its rows as they were added, if they are in memory.
+    #[inline]
+    pub(crate) fn log(&self) -> Option<&Arc<Log>> {
+        if let Bytes::Log(log) = &self.bytes { Some(log) } else { None }
+    }
+
     /// The rows in place, if nothing has to be locked, decoded or read to see them.
     #[inline]
-    pub(crate) fn frozen(&self) -> Option<&[u8]> {
-        match self {
-            Self::Raw(log) => log.frozen(),
-            _ => None,
-        }
+    pub(crate) fn in_place(&self) -> Option<&[u8]> {
+        self.log()?.immutable()
     }
 
-    /// The file, if the segment is in one that never changes, which a checkpoint can share.
-    pub(crate) fn frozen_file(&self, group: &Group) -> Option<&Spilled> {
-        match self {
-            Self::Spilled(spilled) if !group.form.is_updatable() => Some(spilled),
-            _ => None,
-        }
+    pub(super) fn file(&self) -> Option<&SpillFile> {
+        if let Bytes::File(file) = &self.bytes { Some(file) } else { None }
     }
 
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Raw(a), Self::Raw(b)) => Arc::ptr_eq(a, b),
-            (Self::Varied(a), Self::Varied(b)) => Arc::ptr_eq(a, b),
-            (Self::Spilled(a), Self::Spilled(b)) => Arc::ptr_eq(a, b),
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        match (&self.bytes, &other.bytes) {
+            (Bytes::Log(a), Bytes::Log(b)) => Arc::ptr_eq(a, b),
+            (Bytes::Ragged(a), Bytes::Ragged(b)) => Arc::ptr_eq(a, b),
+            (Bytes::File(a), Bytes::File(b)) => Arc::ptr_eq(a, b),
             _ => false,
         }
     }
 
-    /// The size of each of `rows` as it is kept. Only for a segment that [is varied](Self::is_varied).
-    pub(crate) fn sizes(&self, rows: Range<usize>) -> Vec<u64> {
-        let sizes = |ends: &[u64]| {
-            rows.map(|row| varied::extent(ends, row..row + 1).len() as u64).collect()
-        };
-        match self {
-            Self::Varied(varied) => sizes(&varied.read().ends),
-            Self::Spilled(spilled) => sizes(spilled.ends().expect("the segment is varied")),
-            Self::Raw(_) => unreachable!("the segment is varied"),
+    /// Runs `read` on the ends of the rows, unless they are all of one size.
+    pub(super) fn with_row_ends<T>(&self, read: impl FnOnce(&RowEnds) -> T) -> Option<T> {
+        match &self.bytes {
+            Bytes::Log(_) => None,
+            Bytes::Ragged(rows) => Some(read(rows.read().ends())),
+            Bytes::File(file) => file.row_ends().map(read),
         }
     }
 
-    /// Whether the rows are kept one by one, each with its own size.
-    pub(crate) fn is_varied(&self) -> bool {
-        match self {
-            Self::Raw(_) => false,
-            Self::Varied(_) => true,
-            Self::Spilled(spilled) => spilled.ends().is_some(),
+    /// The bytes that `rows` take up as they are kept.
+    fn bytes_of(&self, rows: Range<usize>, stride: usize) -> Range<usize> {
+        let raw = rows.start * stride..rows.end * stride;
+        self.with_row_ends(|ends| ends.bytes_of(rows)).unwrap_or(raw)
+    }
+
+    /// Asks the system to start reading `rows`, if they are in a file.
+    pub(crate) fn start_reading(&self, rows: Range<usize>, stride: usize) {
+        if let Some(file) = self.file() {
+            file.start_reading(self.bytes_of(rows, stride));
         }
     }
 
     /// Fills `out` with whole rows of `stride` bytes, from row `first` on.
     pub(crate) fn read(&self, first: usize, stride: usize, out: &mut [u8]) -> Result<()> {
-        match self {
-            Self::Raw(log) => {
-                log.read(|rows| out.copy_from_slice(&rows[first * stride..][..out.len()]));
-                Ok(())
-            }
-            Self::Spilled(spilled) if !self.is_varied() => spilled.read(first * stride, out),
-            _ => {
-                let rows = first..first + out.len() / stride;
-                self.each_varied(rows, |index, row| {
-                    varied::decompress(row, &mut out[index * stride..][..stride])
-                })
-            }
+        let rows = first..first + out.len() / stride;
+        match (self.codec, &self.bytes) {
+            (Codec::Raw, _) => self.read_bytes(first * stride, out),
+            _ => self.for_each_encoded_row(rows, |index, encoded| {
+                codec::decompress(encoded, &mut out[index * stride..][..stride])
+            }),
         }
     }
 
-    /// Calls `visit` with each of `rows` as it is kept, and its place among them. Only for a
-    /// segment that [is varied](Self::is_varied).
-    pub(crate) fn each_varied(
+    /// Fills `out` with the strings of `rows`.
+    pub(crate) fn read_strings(&self, rows: Range<usize>, out: &mut [String]) -> Result<()> {
+        let per_row = out.len() / rows.len();
+        self.for_each_encoded_row(rows, |index, encoded| {
+            mem::decode_strings(encoded, &mut out[index * per_row..][..per_row])
+        })
+    }
+
+    /// A copy of one row as it was staged: decompressed, but with strings still encoded.
+    pub(crate) fn copy_of_row(&self, row: usize, stride: usize) -> Result<Vec<u8>> {
+        if self.codec == Codec::Strings {
+            return self.copy_as_kept(row..row + 1, stride);
+        }
+        let mut bytes = mem::filled(0, stride)?;
+        self.read(row, stride, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// A copy of `rows` in the segment's codec, end to end.
+    pub(super) fn copy_as_kept(&self, rows: Range<usize>, stride: usize) -> Result<Vec<u8>> {
+        let bytes = self.bytes_of(rows, stride);
+        let mut copy = mem::filled(0, bytes.len())?;
+        self.read_bytes(bytes.start, &mut copy)?;
+        Ok(copy)
+    }
+
+    fn read_bytes(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+        let mut copy_from = |bytes: &[u8]| out.copy_from_slice(&bytes[offset..][..out.len()]);
+        match &self.bytes {
+            Bytes::Log(log) => log.read(copy_from),
+            Bytes::Ragged(rows) => copy_from(rows.read().data()),
+            Bytes::File(file) => file.read(offset, out)?,
+        }
+        Ok(())
+    }
+
+    /// Calls `visit` with each of `rows` in the segment's codec, and its place among them.
+    fn for_each_encoded_row(
         &self,
         rows: Range<usize>,
         mut visit: impl FnMut(usize, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        match self {
-            Self::Varied(varied) => {
-                let varied = varied.read();
-                rows.enumerate().try_for_each(|(index, row)| visit(index, varied.row(row)))
-            }
-            Self::Spilled(spilled) => {
-                let ends = spilled.ends().expect("the segment is varied");
-                let whole = varied::extent(ends, rows.clone());
-                let mut data = vec![0; whole.len()];
-                spilled.read(whole.start, &mut data)?;
-                rows.enumerate().try_for_each(|(index, row)| {
-                    let part = varied::extent(ends, row..row + 1);
-                    visit(index, &data[part.start - whole.start..part.end - whole.start])
-                })
-            }
-            Self::Raw(_) => unreachable!("the segment is varied"),
+        if let Bytes::Ragged(ragged) = &self.bytes {
+            let ragged = ragged.read();
+            return rows.enumerate().try_for_each(|(index, row)| visit(index, ragged.row(row)));
         }
-    }
-
-    /// A copy of `rows` as they are kept, end to end. Only for a segment that [is varied](Self::is_varied).
-    pub(crate) fn copy_varied(&self, rows: Range<usize>) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.each_varied(rows, |_, row| {
-            bytes.extend_from_slice(row);
-            Ok(())
-        })?;
-        Ok(bytes)
+        let (start, copy) =
+            (self.bytes_of(rows.clone(), 0).start, self.copy_as_kept(rows.clone(), 0)?);
+        rows.enumerate().try_for_each(|(index, row)| {
+            let bytes = self.bytes_of(row..row + 1, 0);
+            visit(index, &copy[bytes.start - start..bytes.end - start])
+        })
     }
 
     /// Replaces bytes of an updatable segment.
     pub(crate) fn overwrite(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        match self {
-            Self::Raw(log) => {
-                log.overwrite(offset, bytes);
-                Ok(())
+        match &self.bytes {
+            Bytes::Log(log) => log.overwrite(offset, bytes),
+            Bytes::File(file) => file.overwrite(offset, bytes)?,
+            Bytes::Ragged(_) => {
+                unreachable!("updatable columns are neither strings nor compressed")
             }
-            Self::Spilled(spilled) => spilled.write(offset, bytes),
-            Self::Varied(_) => unreachable!("updatable columns are neither strings nor compressed"),
         }
+        Ok(())
     }
 
-    pub(crate) fn memory_bytes(&self) -> usize {
-        match self {
-            Self::Raw(log) => log.capacity(),
-            Self::Varied(varied) => varied.read().bytes(),
-            Self::Spilled(spilled) => spilled.ends().map_or(0, size_of_val),
+    pub(super) fn memory_bytes(&self) -> usize {
+        match &self.bytes {
+            Bytes::Log(log) => log.capacity(),
+            Bytes::Ragged(rows) => rows.read().memory_bytes(),
+            Bytes::File(file) => file.row_ends().map_or(0, RowEnds::memory_bytes),
         }
     }
 
     /// The bytes that it takes in memory and on disk together. Spilling does not change them.
-    pub(crate) fn total_bytes(&self) -> usize {
-        match self {
-            Self::Spilled(spilled) => spilled.bytes_before(),
-            _ => self.memory_bytes(),
-        }
+    pub(super) fn total_bytes(&self) -> usize {
+        self.file().map_or_else(|| self.memory_bytes(), SpillFile::memory_before)
     }
 }

@@ -1,4 +1,4 @@
-//! Cold segments in files.
+//! Segments in files.
 //!
 //! Files are read by position and never mapped, so a failing disk gives an error and not a signal.
 //! They are opened for each read, since a large replay has more of them than a process may hold.
@@ -8,122 +8,94 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Segment, varied};
-use crate::{Error, Result};
+use stepwell_streams::ScratchFolder;
+use stepwell_streams::checkpoint::FileRange;
 
-const PREFIX: &str = "stepwell-spill-";
+use crate::error::{Error, Result};
+use crate::mem::RowEnds;
 
-/// One replay's own folder inside the user's directory. A locked file beside it shows that its
-/// process is alive.
-pub(crate) struct Folder {
-    path: PathBuf,
-    files: AtomicU64,
-    _lock: File,
+/// One replay's own folder inside the user's directory.
+pub(crate) struct SpillFolder {
+    folder: Arc<ScratchFolder>,
+    files_made: u64,
 }
 
-impl Folder {
+impl SpillFolder {
     /// Also removes the folders of processes that have died.
-    pub(crate) fn create(directory: &Path) -> Result<Arc<Self>> {
-        let failed = || Error::io("prepare the spill directory", directory);
-        fs::create_dir_all(directory).map_err(failed())?;
-        let directory = fs::canonicalize(directory).map_err(failed())?;
-        for entry in fs::read_dir(&directory).map_err(failed())?.flatten() {
-            let name = entry.file_name();
-            let tag =
-                name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.strip_suffix(".lock"));
-            let ours =
-                tag.is_some_and(|tag| tag.len() == 16 && u64::from_str_radix(tag, 16).is_ok());
-            if ours
-                && let Ok(lock) = File::open(entry.path())
-                && lock.try_lock().is_ok()
-            {
-                remove(&entry.path().with_extension(""));
-            }
-        }
-        loop {
-            let path = directory.join(format!("{PREFIX}{:016x}", crate::id::entropy()));
-            let lock = File::create_new(path.with_extension("lock")).map_err(failed())?;
-            lock.lock().map_err(failed())?;
-            // Another replay may have taken the file for a leftover just before it was locked.
-            if path.with_extension("lock").exists() {
-                let folder = Self { path, files: AtomicU64::new(0), _lock: lock };
-                fs::create_dir(&folder.path).map_err(failed())?;
-                return Ok(Arc::new(folder));
-            }
-        }
+    pub(super) fn create(directory: &Path) -> Result<Self> {
+        let folder = ScratchFolder::create(directory, "stepwell-spill-")
+            .map_err(Error::io("prepare the spill directory", directory))?;
+        Ok(Self { folder: Arc::new(folder), files_made: 0 })
     }
 
-    /// Writes a sealed segment to a file of its own.
-    pub(crate) fn spill(self: &Arc<Self>, segment: &Segment) -> Result<Segment> {
-        let mut path = self.path.join(self.files.fetch_add(1, Ordering::Relaxed).to_string());
+    /// Writes the bytes of a segment that took `memory_before` to a file of their own.
+    pub(super) fn write(
+        &mut self,
+        bytes: &[u8],
+        row_ends: Option<RowEnds>,
+        memory_before: usize,
+    ) -> Result<SpillFile> {
+        let mut path = self.folder.path().join(self.files_made.to_string());
         path.shrink_to_fit();
-        let bytes_before = segment.total_bytes();
-        let mut spilled =
-            Spilled { path, len: 0, crc32c: 0, ends: None, bytes_before, _folder: self.clone() };
-        let mut write = |bytes: &[u8]| {
-            (spilled.len, spilled.crc32c) = (bytes.len(), crc32c::crc32c(bytes));
-            fs::write(&spilled.path, bytes).map_err(Error::io("write", &spilled.path))
+        self.files_made += 1;
+        // Made first, so that it removes what a failed write leaves.
+        let file = SpillFile {
+            path,
+            len: bytes.len(),
+            crc32c: crc32c::crc32c(bytes),
+            row_ends,
+            memory_before,
+            _folder: self.folder.clone(),
         };
-        match segment {
-            Segment::Raw(log) => log.read(write)?,
-            Segment::Varied(varied) => {
-                let varied = varied.read();
-                write(&varied.data)?;
-                spilled.ends = Some(varied.ends.as_slice().into());
-            }
-            Segment::Spilled(_) => return Ok(segment.clone()),
-        }
-        Ok(Segment::Spilled(Arc::new(spilled)))
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        remove(&self.path);
-    }
-}
-
-/// The lock goes last, so that whatever cannot be removed now is tried again by the next replay.
-fn remove(folder: &Path) {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            tracing::warn!(%error, folder = %folder.display(), "cannot remove spilled files");
-        }
-        _ => _ = fs::remove_file(folder.with_extension("lock")),
+        fs::write(&file.path, bytes).map_err(Error::io("write", &file.path))?;
+        Ok(file)
     }
 }
 
 /// A segment's file, which is removed when this is dropped.
-pub(crate) struct Spilled {
-    pub(crate) path: PathBuf,
-    pub(crate) len: usize,
+pub(super) struct SpillFile {
+    path: PathBuf,
+    len: usize,
     /// Of the file as first written.
-    pub(crate) crc32c: u32,
-    ends: Option<Box<[u64]>>,
-    bytes_before: usize,
-    _folder: Arc<Folder>,
+    crc32c: u32,
+    row_ends: Option<RowEnds>,
+    memory_before: usize,
+    _folder: Arc<ScratchFolder>,
 }
 
-impl Spilled {
-    /// Where each row ends, if they vary in size.
-    pub(crate) fn ends(&self) -> Option<&[u64]> {
-        self.ends.as_deref()
+impl SpillFile {
+    /// Where each row ends, if they differ in size.
+    pub(super) fn row_ends(&self) -> Option<&RowEnds> {
+        self.row_ends.as_ref()
     }
 
     /// The memory that the segment took before it was spilled.
-    pub(crate) fn bytes_before(&self) -> usize {
-        self.bytes_before
+    pub(super) fn memory_before(&self) -> usize {
+        self.memory_before
     }
 
-    /// Asks the system to start reading `rows`, without waiting for them. A failure shows in `read`.
-    pub(crate) fn announce(&self, rows: Range<usize>, stride: usize) {
-        let whole = rows.start * stride..rows.end * stride;
-        start_reading(&self.path, self.ends().map_or(whole, |ends| varied::extent(ends, rows)));
+    /// The whole file, for a checkpoint to link to.
+    pub(super) fn whole(&self) -> FileRange {
+        FileRange::new(&self.path, 0, self.len as u64, self.crc32c)
     }
 
-    pub(crate) fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+    /// Asks the system to start reading `bytes`, without waiting for them. A failure shows in `read`.
+    pub(super) fn start_reading(&self, bytes: Range<usize>) {
+        #[cfg(target_os = "linux")]
+        if let (Ok(len), Ok(file)) = ((bytes.len() as u64).try_into(), File::open(&self.path)) {
+            _ = rustix::fs::fadvise(
+                file,
+                bytes.start as u64,
+                Some(len),
+                rustix::fs::Advice::WillNeed,
+            );
+        }
+        #[cfg(not(target_os = "linux"))]
+        let _ = bytes;
+    }
+
+    pub(super) fn read(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         let read = |mut file: File| {
             file.seek(SeekFrom::Start(offset as u64))?;
             file.read_exact(out)
@@ -131,7 +103,7 @@ impl Spilled {
         File::open(&self.path).and_then(read).map_err(Error::io("read", &self.path))
     }
 
-    pub(crate) fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+    pub(super) fn overwrite(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         let write = |mut file: File| {
             // Writing past the end of a file that was cut short would fill the gap with zeros.
             if file.metadata()?.len() != self.len as u64 {
@@ -140,31 +112,12 @@ impl Spilled {
             file.seek(SeekFrom::Start(offset as u64))?;
             file.write_all(bytes)
         };
-        File::options()
-            .write(true)
-            .open(&self.path)
-            .and_then(write)
-            .map_err(Error::io("write", &self.path))
+        let opened = File::options().write(true).open(&self.path);
+        opened.and_then(write).map_err(Error::io("write", &self.path))
     }
 }
 
-#[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
-fn start_reading(path: &Path, bytes: Range<usize>) {
-    use std::os::fd::AsRawFd;
-    // A length of zero would stand for the rest of the file.
-    if let (Ok(start), Ok(len @ 1..), Ok(file)) =
-        (bytes.start.try_into(), bytes.len().try_into(), File::open(path))
-    {
-        // SAFETY: the descriptor is open, and the call touches none of this process's memory.
-        unsafe { libc::posix_fadvise(file.as_raw_fd(), start, len, libc::POSIX_FADV_WILLNEED) };
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn start_reading(_: &Path, _: Range<usize>) {}
-
-impl Drop for Spilled {
+impl Drop for SpillFile {
     fn drop(&mut self) {
         _ = fs::remove_file(&self.path);
     }

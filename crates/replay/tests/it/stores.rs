@@ -159,8 +159,10 @@ fn updates_reach_spilled_steps() -> Outcome {
     Ok(())
 }
 
+/// The bytes of spilled rows, without the note of each folder's owner.
 fn bytes_in(directory: &Path) -> usize {
-    files(directory).iter().map(|file| file.1).sum()
+    let is_lock = |path: &Path| path.extension().is_some_and(|extension| extension == "lock");
+    files(directory).iter().filter(|file| !is_lock(&file.0)).map(|file| file.1).sum()
 }
 
 #[test]
@@ -187,15 +189,16 @@ fn only_the_leftovers_of_a_crash_are_removed() -> Outcome {
     let before = bytes_in(directory.path());
     // What a killed process leaves is its files, with no lock on any.
     let crashed = spilled(elsewhere.path())?;
-    for (path, len) in files(elsewhere.path()) {
+    for (path, _) in files(elsewhere.path()) {
         let copy = directory.path().join(path.strip_prefix(&elsewhere)?);
         fs::create_dir_all(copy.parent().unwrap())?;
-        fs::write(copy, vec![0; len])?;
+        fs::copy(path, copy)?;
     }
     assert_eq!(bytes_in(directory.path()), before + crashed.usage().disk);
 
     let _next = spilling(directory.path()).build()?;
     assert_eq!(bytes_in(directory.path()), before);
+    assert!(directory.path().join("stepwell-spill-notes.lock").exists());
     assert_pictured(&living, 0..600);
     Ok(())
 }

@@ -5,7 +5,7 @@ pub(crate) mod bare;
 pub(crate) mod dqn;
 mod profile;
 // The limits copy as the replay does, so that they are no slower.
-#[path = "../../../../crates/replay/src/uncached.rs"]
+#[path = "../../../../crates/replay/src/mem/uncached.rs"]
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 mod uncached;
 pub(crate) mod windows;

@@ -1,0 +1,154 @@
+//! Opening and closing writers, and publishing their steps.
+
+use super::{ADDERS, Core, Locked, SAMPLERS, State};
+use crate::config::SamplesPerInsert;
+use crate::error::{Error, Result, require};
+use crate::index::{LaneId, NewStep};
+use crate::mem;
+use crate::schema::Schema;
+use crate::store::OpenChunk;
+use crate::sync::Deadline;
+
+/// What a writer has, with one entry in each list for each of its environments.
+#[derive(Default)]
+pub(crate) struct OpenWriter {
+    pub lanes: Vec<LaneId>,
+    pub chunks: Vec<Option<OpenChunk>>,
+}
+
+pub(super) struct NamedWriter {
+    pub(super) lanes: Vec<LaneId>,
+    /// Its chunks, from a restore until the user asks for the writer.
+    pub(super) unclaimed_chunks: Option<Vec<Option<OpenChunk>>>,
+}
+
+impl Core {
+    /// Opens a writer with a lane for each of `environments`, or goes on with the restored one of this name.
+    pub(crate) fn open_writer(
+        &self,
+        name: Option<&str>,
+        environments: usize,
+    ) -> Result<OpenWriter> {
+        let state = &mut *self.lock();
+        if let Some((name, named)) =
+            name.and_then(|name| Some((name, state.named_writers.get_mut(name)?)))
+        {
+            let is_unclaimed = named.unclaimed_chunks.is_some();
+            require(is_unclaimed, name, "a name that no open writer has", "one that is in use")?;
+            let expected = format_args!("the {} environments that were saved", named.lanes.len());
+            require(named.lanes.len() == environments, name, expected, environments)?;
+            let chunks = named.unclaimed_chunks.take().unwrap_or_default();
+            return Ok(OpenWriter { lanes: named.lanes.clone(), chunks });
+        }
+        let chunks = mem::collect((0..environments).map(|_| None))?;
+        let lanes = mem::collect((0..environments).map(|_| state.index.open_lane()))?;
+        if let Some(name) = name {
+            let named = NamedWriter { lanes: lanes.clone(), unclaimed_chunks: None };
+            state.named_writers.insert(name.to_owned(), named);
+        }
+        Ok(OpenWriter { lanes, chunks })
+    }
+
+    /// Closes a writer whose chunks have been sealed.
+    pub(crate) fn close_writer(&self, name: Option<&str>, lanes: impl Iterator<Item = LaneId>) {
+        let mut state = self.lock();
+        lanes.for_each(|lane| state.index.close_lane(lane));
+        if let Some(name) = name {
+            state.named_writers.remove(name);
+        }
+        drop(state);
+        self.state.wake_all();
+    }
+
+    /// Ends the episodes of `lanes`, whose environments have been reset.
+    pub(crate) fn cut_off_episodes(&self, lanes: impl Iterator<Item = LaneId>) {
+        let mut state = self.lock();
+        for lane in lanes {
+            state.index.cut_off_episode(lane);
+            state.index.set_awaits_reset(lane, false);
+        }
+        drop(state);
+        self.state.wake_all();
+    }
+
+    pub(crate) fn set_online(&self, lane: LaneId, is_online: bool) {
+        self.lock().index.set_online(lane, is_online);
+    }
+
+    pub(crate) fn stop_reporting_episodes(&self, lane: LaneId) {
+        self.lock().index.stop_reporting_episodes(lane);
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.lock().is_closed
+    }
+
+    /// Takes the lock to publish steps. With a deadline, it first waits until steps may be added.
+    #[inline(always)]
+    pub(crate) fn begin_publishing<'a>(
+        &'a self,
+        schema: &'a Schema,
+        admission: Option<&mut Deadline>,
+    ) -> Result<Publishing<'a>> {
+        let mut locked = self.lock();
+        if let Some(deadline) = admission {
+            let is_ready = |state: &State| state.is_closed || self.may_add(state);
+            let waiting_for = "the rate limit to allow an add";
+            let waited =
+                self.state.wait(&mut locked.state, ADDERS, deadline, waiting_for, is_ready);
+            if let Some(time) = deadline.take_waited() {
+                locked.counters.add_wait += time;
+            }
+            waited?;
+            if locked.is_closed {
+                return Err(Error::Closed);
+            }
+        }
+        Ok(Publishing { locked, schema })
+    }
+
+    /// An add never waits while a sampler lacks items, so no batch size can block both sides.
+    #[inline(always)]
+    fn may_add(&self, state: &State) -> bool {
+        let mut awaited = state.items_awaited.iter().chain([&self.settings.choices().min_items]);
+        state.limiter.as_ref().is_none_or(SamplesPerInsert::may_insert)
+            || awaited.any(|&items| items > state.index.len())
+    }
+}
+
+/// The lock, held to make staged steps part of the replay: first their rows, and then the steps.
+pub(crate) struct Publishing<'a> {
+    locked: Locked<'a>,
+    schema: &'a Schema,
+}
+
+impl Publishing<'_> {
+    /// Shows readers a chunk's staged rows before `end`.
+    #[inline(always)]
+    pub(crate) fn publish_rows(&mut self, chunk: &mut OpenChunk, end: u32) {
+        chunk.publish(self.schema, &mut self.locked.store, end);
+    }
+
+    #[inline(always)]
+    pub(crate) fn publish_step(&mut self, step: NewStep) {
+        let state = &mut *self.locked;
+        state.counters.inserts += 1;
+        if let Some(limiter) = &mut state.limiter {
+            limiter.insert();
+        }
+        state.index.append(step);
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_awaits_reset(&mut self, lane: LaneId, awaits_reset: bool) {
+        self.locked.index.set_awaits_reset(lane, awaits_reset);
+    }
+
+    /// Lets go of the lock, and wakes the samplers that wait.
+    #[inline(always)]
+    pub(crate) fn finish(self) {
+        let core = self.locked.core;
+        drop(self);
+        core.state.wake(SAMPLERS);
+    }
+}

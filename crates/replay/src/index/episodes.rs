@@ -1,0 +1,109 @@
+//! How far each writer is into its episode, and the episodes that have ended.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::timeline::{LaneId, PerLane};
+use crate::format;
+
+/// The most finished episodes that wait to be taken.
+const MOST_FINISHED: usize = 4096;
+
+/// An episode that has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Episode {
+    /// The number of its writer, as in [`StepId::writer`](crate::StepId::writer).
+    pub writer: u64,
+    /// Its steps, evicted ones included.
+    pub length: u64,
+    /// Its return: the sum of its `reward`s, undiscounted. 0 if steps have no such `f32` or `f64` key.
+    pub reward: f64,
+}
+
+#[derive(Default)]
+pub(super) struct Episodes {
+    current: PerLane<CurrentEpisode>,
+    finished: VecDeque<Episode>,
+}
+
+#[derive(Default)]
+struct CurrentEpisode {
+    steps: u64,
+    reward: f64,
+    awaits_reset: bool,
+    is_unreported: bool,
+}
+
+impl Episodes {
+    pub(super) fn open_lane(&mut self, lane: LaneId) {
+        self.current.set(lane, CurrentEpisode::default());
+    }
+
+    pub(super) fn stop_reporting(&mut self, lane: LaneId) {
+        self.current[lane].is_unreported = true;
+    }
+
+    #[inline(always)]
+    pub(super) fn is_in_episode(&self, lane: LaneId) -> bool {
+        self.current[lane].steps > 0
+    }
+
+    pub(super) fn awaits_reset(&self, lane: LaneId) -> bool {
+        self.current[lane].awaits_reset
+    }
+
+    #[inline(always)]
+    pub(super) fn set_awaits_reset(&mut self, lane: LaneId, awaits_reset: bool) {
+        self.current[lane].awaits_reset = awaits_reset;
+    }
+
+    #[inline(always)]
+    pub(super) fn count_step(&mut self, lane: LaneId, reward: f64) {
+        let episode = &mut self.current[lane];
+        episode.steps += 1;
+        episode.reward += reward;
+    }
+
+    pub(super) fn finish(&mut self, lane: LaneId, writer: u64) {
+        let episode = &mut self.current[lane];
+        let (length, reward) =
+            (std::mem::take(&mut episode.steps), std::mem::take(&mut episode.reward));
+        if !episode.is_unreported {
+            if self.finished.len() == MOST_FINISHED {
+                self.finished.pop_front();
+            }
+            self.finished.push_back(Episode { writer, length, reward });
+        }
+    }
+
+    pub(super) fn take_finished(&mut self) -> Vec<Episode> {
+        self.finished.drain(..).collect()
+    }
+
+    pub(super) fn save_lane(&self, lane: LaneId, saved: &mut format::Progress) {
+        let CurrentEpisode { steps, reward, awaits_reset, .. } = self.current[lane];
+        (saved.episode_steps, saved.episode_reward, saved.resetting) =
+            (steps, reward, awaits_reset);
+    }
+
+    pub(super) fn restore_lane(&mut self, lane: LaneId, saved: &format::Progress) {
+        let (steps, reward, awaits_reset) =
+            (saved.episode_steps, saved.episode_reward, saved.resetting);
+        self.current
+            .set(lane, CurrentEpisode { steps, reward, awaits_reset, is_unreported: false });
+    }
+
+    pub(super) fn saved_finished(&self) -> Vec<format::Episode> {
+        let saved =
+            |&Episode { writer, length, reward }| format::Episode { writer, length, reward };
+        self.finished.iter().map(saved).collect()
+    }
+
+    pub(super) fn restore_finished(&mut self, saved: &[format::Episode]) {
+        let episode =
+            |&format::Episode { writer, length, reward }| Episode { writer, length, reward };
+        self.finished = saved.iter().map(episode).collect();
+    }
+}

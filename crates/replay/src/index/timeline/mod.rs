@@ -1,0 +1,363 @@
+//! Each writer's steps in order, the episodes among them, and where their rows are stored.
+//!
+//! A writer's steps are a *lane* of numbered rows, which grows at its end and only ever loses its oldest.
+//! A step's row is the [index](crate::StepId::index) in its id.
+//!
+//! Where observations are shared, a row holds `next/obs`, and `obs` is read from the row before. So each
+//! episode starts with a *reset row*, which holds its first observation and is no step:
+//!
+//! ```text
+//! row        0      1      2      3      4      5
+//! is         reset  step   step   reset  step   step
+//! next/obs   a0     a1     a2     b0     b1     b2
+//! ```
+//!
+//! The rest of the index does not know of those rows. It asks this module about steps.
+
+mod lane;
+mod pages;
+mod positions;
+mod saved;
+mod spans;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use lane::Lane;
+pub(crate) use lane::LaneId;
+pub(super) use lane::PerLane;
+use pages::Pages;
+pub(super) use saved::require_sound;
+pub(crate) use spans::Span;
+
+use crate::id::{Location, PAGE_ROWS, Slot};
+use crate::mem::Bits;
+
+#[derive(Default)]
+pub(crate) struct Timeline {
+    /// How many reset rows an episode has: 1 if observations are shared, and otherwise 0.
+    reset_rows: u64,
+    lanes: PerLane<Lane>,
+    unused_lanes: Vec<LaneId>,
+    /// The lane of each writer that is open or has steps.
+    lane_of_writer: BTreeMap<u64, LaneId>,
+    writers_made: u64,
+    open_lanes: usize,
+    steps: usize,
+    pages: Pages,
+    /// The first row of each episode.
+    episode_starts: Bits,
+    /// The steps after which an episode ended although their flags do not say so.
+    cut_offs: Bits,
+    /// Chunks, each with how many of its rows are no longer needed.
+    released_rows: Vec<(u32, usize)>,
+}
+
+impl Timeline {
+    pub(super) fn share_observations(&mut self) {
+        self.reset_rows = 1;
+    }
+
+    /// The steps held.
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.steps
+    }
+
+    pub(crate) fn open_lanes(&self) -> usize {
+        self.open_lanes
+    }
+
+    pub(super) fn writers_made(&self) -> u64 {
+        self.writers_made
+    }
+
+    /// The pages, in use or not. Every slot is in one of them.
+    #[inline(always)]
+    pub(super) fn page_count(&self) -> usize {
+        self.pages.len()
+    }
+
+    /// The lanes that are open or have steps, in the order of their writers.
+    pub(crate) fn lanes(&self) -> impl ExactSizeIterator<Item = LaneId> {
+        self.lane_of_writer.values().copied()
+    }
+
+    #[inline]
+    pub(crate) fn lane_of(&self, writer: u64) -> Option<LaneId> {
+        self.lane_of_writer.get(&writer).copied()
+    }
+
+    #[inline(always)]
+    pub(crate) fn writer_of(&self, lane: LaneId) -> u64 {
+        self.lanes[lane].writer
+    }
+
+    #[inline(always)]
+    pub(super) fn is_open(&self, lane: LaneId) -> bool {
+        self.lanes[lane].is_open
+    }
+
+    #[inline(always)]
+    pub(crate) fn steps_in(&self, lane: LaneId) -> usize {
+        self.lanes[lane].steps
+    }
+
+    /// The rows from the lane's oldest step to its newest.
+    #[inline(always)]
+    pub(crate) fn rows(&self, lane: LaneId) -> Range<u64> {
+        self.lanes[lane].oldest_step..self.lanes[lane].end
+    }
+
+    #[inline(always)]
+    pub(crate) fn slot(&self, lane: LaneId, row: u64) -> Slot {
+        self.lanes[lane].slot(row)
+    }
+
+    /// The lane and the row of a slot that is in use.
+    #[inline(always)]
+    pub(crate) fn lane_and_row(&self, slot: Slot) -> (LaneId, u64) {
+        self.pages.lane_and_row(slot)
+    }
+
+    #[inline(always)]
+    pub(crate) fn location(&self, slot: Slot) -> Location {
+        self.pages.location(slot)
+    }
+
+    /// The slot of the lane's `row`, if that is a step and is held.
+    #[inline(always)]
+    pub(crate) fn slot_of_step(&self, lane: LaneId, row: u64) -> Option<Slot> {
+        let slot = self.rows(lane).contains(&row).then(|| self.slot(lane, row))?;
+        (!self.is_reset_row(slot)).then_some(slot)
+    }
+
+    #[inline(always)]
+    fn is_reset_row(&self, slot: Slot) -> bool {
+        self.reset_rows == 1 && self.episode_starts.get(slot)
+    }
+
+    /// The row of the step after the one at `row`, which is not the lane's newest.
+    #[inline(always)]
+    pub(super) fn next_step(&self, lane: LaneId, row: u64) -> u64 {
+        row + 1 + u64::from(self.is_reset_row(self.slot(lane, row + 1)))
+    }
+
+    /// How many held steps of its episode come before the one at `row`, up to `most`.
+    #[inline]
+    pub(crate) fn steps_before(&self, lane: LaneId, row: u64, most: u64) -> u64 {
+        let bound = row.saturating_sub(most).max(self.lanes[lane].oldest_step);
+        let start = self.find_last(lane, bound..row + 1, |page| self.episode_starts.word(page));
+        row - start.map_or(bound, |start| start + self.reset_rows)
+    }
+
+    /// How many steps there are from the one at `row` to the end of its episode so far, up to `most`.
+    #[inline]
+    pub(crate) fn steps_from(&self, lane: LaneId, row: u64, most: u64) -> u64 {
+        let bound = (row + most).min(self.lanes[lane].end);
+        let next_start =
+            self.find_first(lane, row + 1..bound, |page| self.episode_starts.word(page));
+        next_start.unwrap_or(bound) - row
+    }
+
+    /// The rows of up to `count` steps from the one at `row` on, in as few ranges as there can be.
+    #[inline]
+    pub(crate) fn step_ranges(
+        &self,
+        lane: LaneId,
+        mut row: u64,
+        mut count: u64,
+    ) -> impl Iterator<Item = Range<u64>> {
+        std::iter::from_fn(move || {
+            let rest = self.lanes[lane].end.saturating_sub(row).min(count);
+            let len = if self.reset_rows == 0 || rest == 0 {
+                rest
+            } else {
+                self.steps_from(lane, row, rest)
+            };
+            let steps = row..row + len;
+            (row, count) = (steps.end + self.reset_rows, count - len);
+            (len > 0).then_some(steps)
+        })
+    }
+
+    /// The rows of the lane's held steps, one range for each episode.
+    pub(crate) fn episodes(&self, lane: LaneId) -> impl Iterator<Item = Range<u64>> {
+        let Range { start, end } = self.rows(lane);
+        let from = move |row| (row < end).then(|| row..row + self.steps_from(lane, row, end - row));
+        std::iter::successors(from(start), move |episode| from(episode.end + self.reset_rows))
+    }
+
+    /// The first of the lane's `rows` whose bit is set in `word(page)`.
+    #[inline]
+    pub(super) fn find_first(
+        &self,
+        lane: LaneId,
+        rows: Range<u64>,
+        word: impl Fn(usize) -> u64,
+    ) -> Option<u64> {
+        let mut row = rows.start;
+        while row < rows.end {
+            let bits = word(self.slot(lane, row).page()) >> (row % PAGE_ROWS);
+            if bits != 0 {
+                return Some(row + u64::from(bits.trailing_zeros())).filter(|&row| row < rows.end);
+            }
+            row = (row / PAGE_ROWS + 1) * PAGE_ROWS;
+        }
+        None
+    }
+
+    /// The last of the lane's `rows` whose bit is set in `word(page)`.
+    #[inline]
+    pub(super) fn find_last(
+        &self,
+        lane: LaneId,
+        rows: Range<u64>,
+        word: impl Fn(usize) -> u64,
+    ) -> Option<u64> {
+        let mut end = rows.end;
+        while end > rows.start {
+            let row = end - 1;
+            let bits = word(self.slot(lane, row).page()) << (PAGE_ROWS - 1 - row % PAGE_ROWS);
+            if bits != 0 {
+                return Some(row - u64::from(bits.leading_zeros()))
+                    .filter(|&row| row >= rows.start);
+            }
+            end = row / PAGE_ROWS * PAGE_ROWS;
+        }
+        None
+    }
+
+    pub(super) fn open_lane(&mut self) -> LaneId {
+        self.writers_made += 1;
+        self.insert_lane(Lane { writer: self.writers_made - 1, is_open: true, ..Lane::default() })
+    }
+
+    fn insert_lane(&mut self, lane: Lane) -> LaneId {
+        let id = self.unused_lanes.pop().unwrap_or_else(|| self.lanes.next_id());
+        self.lane_of_writer.insert(lane.writer, id);
+        self.open_lanes += usize::from(lane.is_open);
+        self.lanes.set(id, lane);
+        id
+    }
+
+    pub(super) fn close_lane(&mut self, lane: LaneId) {
+        self.lanes[lane].is_open = false;
+        self.open_lanes -= 1;
+    }
+
+    /// Frees all that is left of a lane, if it is closed and has no steps. Returns whether it did.
+    pub(super) fn forget_lane_if_empty(&mut self, lane: LaneId) -> bool {
+        let Lane { steps, is_open, writer, end, .. } = self.lanes[lane];
+        if steps > 0 || is_open || self.lane_of_writer.remove(&writer).is_none() {
+            return false;
+        }
+        self.release_rows_before(lane, end);
+        while let Some(page) = self.lanes[lane].pop_page() {
+            self.free_page(page);
+        }
+        self.lanes[lane] = Lane { writer, ..Lane::default() };
+        self.unused_lanes.push(lane);
+        true
+    }
+
+    /// Adds a step that is stored at `location`, and returns its row and its slot. If it starts an
+    /// episode whose first observation has a row, that is the one before `location`.
+    #[inline(always)]
+    pub(super) fn push_step(
+        &mut self,
+        lane: LaneId,
+        location: Location,
+        starts_episode: bool,
+    ) -> (u64, Slot) {
+        if starts_episode && self.reset_rows == 1 {
+            self.push_reset_row(lane, Location { row: location.row - 1, ..location });
+        }
+        let slot = self.push_row(lane, location);
+        if starts_episode && self.reset_rows == 0 {
+            self.episode_starts.set(slot);
+        }
+        self.steps += 1;
+        let lane = &mut self.lanes[lane];
+        lane.steps += 1;
+        lane.steps_added += 1;
+        (lane.end - 1, slot)
+    }
+
+    #[inline(never)]
+    fn push_reset_row(&mut self, lane: LaneId, location: Location) {
+        let slot = self.push_row(lane, location);
+        self.episode_starts.set(slot);
+        if self.lanes[lane].steps == 0 {
+            self.move_oldest_step(lane, self.lanes[lane].end);
+        }
+    }
+
+    #[inline(always)]
+    fn push_row(&mut self, id: LaneId, location: Location) -> Slot {
+        let lane = &mut self.lanes[id];
+        let row = lane.end;
+        lane.end += 1;
+        if row.is_multiple_of(PAGE_ROWS) {
+            lane.push_page(self.pages.allocate(id, row, lane.steps_added, location));
+        }
+        let slot = lane.newest_slot();
+        self.pages.set_location(slot, location);
+        slot
+    }
+
+    /// Marks the lane's newest step as the end of its episode, which no flag says.
+    pub(super) fn cut_off(&mut self, lane: LaneId) {
+        if self.lanes[lane].steps > 0 {
+            self.cut_offs.set(self.lanes[lane].newest_slot());
+        }
+    }
+
+    /// Drops the lane's oldest step.
+    #[inline(always)]
+    pub(super) fn pop_step(&mut self, lane: LaneId) {
+        self.steps -= 1;
+        self.lanes[lane].steps -= 1;
+        let Lane { steps, oldest_step, .. } = self.lanes[lane];
+        let next = if steps > 0 { self.next_step(lane, oldest_step) } else { oldest_step + 1 };
+        self.move_oldest_step(lane, next);
+    }
+
+    #[inline(always)]
+    fn move_oldest_step(&mut self, lane: LaneId, row: u64) {
+        self.lanes[lane].oldest_step = row;
+        self.release_rows_before(lane, row - self.reset_rows);
+    }
+
+    /// Tells the store that the lane's rows before `end` are not needed, and frees their pages.
+    #[inline(always)]
+    fn release_rows_before(&mut self, id: LaneId, end: u64) {
+        while self.lanes[id].oldest_row < end {
+            let lane = &mut self.lanes[id];
+            let chunk = self.pages.location(lane.oldest_slot()).chunk;
+            match self.released_rows.last_mut() {
+                Some((last, count)) if *last == chunk => *count += 1,
+                _ => self.released_rows.push((chunk, 1)),
+            }
+            lane.oldest_row += 1;
+            if lane.oldest_row.is_multiple_of(PAGE_ROWS) {
+                let page = lane.pop_page().expect("a held row has a page");
+                self.free_page(page);
+            }
+        }
+    }
+
+    #[cold]
+    fn free_page(&mut self, page: u32) {
+        self.episode_starts.set_word(page as usize, 0);
+        self.cut_offs.set_word(page as usize, 0);
+        self.pages.free(page);
+    }
+
+    #[inline(always)]
+    pub(super) fn take_released_rows(&mut self, mut release: impl FnMut(u32, usize)) {
+        while let Some((chunk, count)) = self.released_rows.pop() {
+            release(chunk, count);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Steps by position: one lane's after another, oldest first, in the order of their writers.
+
+use std::ops::Range;
+
+use super::{LaneId, Span, Timeline};
+use crate::error::Result;
+use crate::id::{PAGE_ROWS, Slot};
+use crate::mem;
+
+impl Timeline {
+    /// The lane and the row at each of `positions`, which are all below [`Self::len`].
+    pub(crate) fn steps_at_positions(
+        &self,
+        positions: impl Iterator<Item = usize>,
+    ) -> impl Iterator<Item = (LaneId, u64)> {
+        let (mut lanes, mut passed) = (self.lanes(), 0);
+        // The lanes so far, each with the position after its last step.
+        let mut ends: Vec<(usize, LaneId)> = Vec::new();
+        let mut previous: Option<(usize, LaneId, u64)> = None;
+        positions.map(move |position| {
+            while passed <= position {
+                let lane = lanes.next().expect("the position is that of a step");
+                passed += self.steps_in(lane);
+                ends.push((passed, lane));
+            }
+            let (end, lane) = ends[ends.partition_point(|&(end, _)| end <= position)];
+            let row = match previous {
+                Some((before, same, row)) if (before + 1, same) == (position, lane) => {
+                    self.next_step(lane, row)
+                }
+                _ => self.step_from_end(lane, (end - position) as u64),
+            };
+            previous = Some((position, lane, row));
+            (lane, row)
+        })
+    }
+
+    /// The row of the step that is the first of the lane's newest `count`.
+    fn step_from_end(&self, id: LaneId, count: u64) -> u64 {
+        let lane = &self.lanes[id];
+        if self.reset_rows == 0 {
+            return lane.end - count;
+        }
+        let steps_before = lane.steps_added - count;
+        let pages_so_far =
+            lane.pages.partition_point(|&page| self.pages.steps_added_before(page) <= steps_before);
+        let page = lane.pages[pages_so_far - 1];
+        let mut steps = !self.episode_starts.word(page as usize);
+        for _ in self.pages.steps_added_before(page)..steps_before {
+            steps &= steps - 1;
+        }
+        self.lane_and_row(Slot::new(page, steps.trailing_zeros().into())).1
+    }
+
+    /// The slots of `steps`, in as few spans as there can be.
+    pub(crate) fn spans_of_steps(
+        &self,
+        steps: impl Iterator<Item = (LaneId, u64)>,
+    ) -> Result<Vec<Span>> {
+        let (mut spans, mut steps) = (Vec::new(), steps.peekable());
+        while let Some((lane, first)) = steps.next() {
+            let mut end = first + 1;
+            while !end.is_multiple_of(PAGE_ROWS) && steps.next_if_eq(&(lane, end)).is_some() {
+                end += 1;
+            }
+            self.push_spans(&mut spans, lane, first..end)?;
+        }
+        Ok(spans)
+    }
+
+    /// The steps that are held of each writer's `rows`.
+    pub(crate) fn held_steps(&self, rows: &[(u64, Range<u64>)]) -> Result<Vec<Span>> {
+        let mut spans = mem::with_capacity(rows.len())?;
+        for (writer, wanted) in rows {
+            let Some(lane) = self.lane_of(*writer) else { continue };
+            let held = self.rows(lane);
+            let (start, end) = (wanted.start.max(held.start), wanted.end.min(held.end));
+            let Some(first) = (start..end).find(|&row| self.slot_of_step(lane, row).is_some())
+            else {
+                continue;
+            };
+            for steps in
+                self.step_ranges(lane, first, end - first).take_while(|steps| steps.start < end)
+            {
+                self.push_spans(&mut spans, lane, steps.start..steps.end.min(end))?;
+            }
+        }
+        Ok(spans)
+    }
+}

@@ -1,0 +1,27 @@
+//! Hints to the processor and to the scheduler. None changes a result.
+#![allow(unsafe_code)]
+
+/// Asks the processor to start loading the cache line at `address`, which may be any address.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Tells the scheduler that waking this thread need not interrupt another.
+///
+/// Linux may wake a thread on the core of the one that woke it even while another core is idle. A gather
+/// would then run in place of the learner, and not beside it. Left waiting, it is moved to the idle core.
+pub(crate) fn stay_in_background() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: all zeros are a valid `sched_param`, and the call only reads it. If it is refused,
+    // the thread runs as before.
+    unsafe {
+        libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
+    }
+}

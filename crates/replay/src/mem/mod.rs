@@ -1,0 +1,62 @@
+//! Pools, logs and copies. This module knows only bytes, and has all of the crate's `unsafe`.
+
+mod bits;
+pub(crate) mod copy;
+mod hints;
+mod log;
+#[cfg(test)]
+mod log_model;
+mod pool;
+mod ragged;
+pub(crate) mod uncached;
+pub(crate) mod words;
+
+// `log` takes its atomic from here, so that `log_model` can give it another.
+use std::sync::atomic::AtomicUsize;
+
+pub(crate) use bits::Bits;
+pub(crate) use hints::{prefetch, stay_in_background};
+pub(crate) use log::{Appender, Log};
+pub(crate) use pool::{Block, Pool, SlabSizes};
+pub(crate) use ragged::{Ragged, RowEnds, decode_strings};
+
+use crate::error::{Error, Result};
+
+/// Makes room for `more` values, or fails where `Vec::reserve` would end the process.
+#[inline]
+pub(crate) fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
+    let refused = |_| Error::OutOfMemory { bytes: more.saturating_mul(size_of::<T>()) };
+    values.try_reserve(more).map_err(refused)
+}
+
+/// As `Vec::with_capacity`, with an error in place of the end of the process.
+#[inline]
+pub(crate) fn with_capacity<T>(capacity: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    reserve(&mut values, capacity)?;
+    Ok(values)
+}
+
+/// As `vec![value; len]`, with an error in place of the end of the process.
+#[inline]
+pub(crate) fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
+    let mut values = with_capacity(len)?;
+    values.resize(len, value);
+    Ok(values)
+}
+
+/// As `collect`, with an error in place of the end of the process.
+#[inline]
+pub(crate) fn collect<T>(source: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut values = with_capacity(source.len())?;
+    values.extend(source);
+    Ok(values)
+}
+
+/// As `Vec::push`, with an error in place of the end of the process.
+#[inline(always)]
+pub(crate) fn push<T>(values: &mut Vec<T>, value: T) -> Result<()> {
+    reserve(values, 1)?;
+    values.push(value);
+    Ok(())
+}

@@ -1,0 +1,13 @@
+//! Add, read, update and checkpoint: each a short sequence of calls on `core`, with the copying between them.
+
+mod add;
+mod append;
+mod checkpoint;
+mod read;
+mod reading;
+mod shared;
+mod update;
+
+pub(crate) use add::{Adder, Input};
+pub(crate) use read::{BatchStream, Direction, HeldSteps, Steps};
+pub(crate) use shared::{Blueprint, Shared};

@@ -1,0 +1,151 @@
+//! Steps by position or by index, whatever the replay's items are.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use stepwell_batch::{Batch, Slice};
+
+use super::gather::{Memory, gather};
+use crate::config::Stacks;
+use crate::core::Plan;
+use crate::error::{Error, Result};
+use crate::index::{Span, Timeline};
+use crate::mem;
+use crate::ops::reading::Reading;
+use crate::ops::shared::Shared;
+use crate::sync::{Deadline, ReadPermit};
+
+/// Which steps to read.
+pub(crate) enum Steps<'a> {
+    At(&'a [isize]),
+    In(Slice),
+    /// Those that are held of each writer's indices.
+    OfWriters(&'a [(u64, Range<u64>)]),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Direction {
+    Previous,
+    Next,
+}
+
+/// Steps whose chunks are held on to until they are read.
+pub(crate) struct HeldSteps {
+    shared: Arc<Shared>,
+    /// `None` if the replay had no spec.
+    read: Option<(Reading, Plan)>,
+    permit: Option<ReadPermit>,
+}
+
+impl Steps<'_> {
+    fn find(&self, timeline: &Timeline) -> Result<Vec<Span>> {
+        match self {
+            Self::At(positions) => timeline.spans_of_steps(
+                timeline.steps_at_positions(from_start(positions, timeline.len())?.into_iter()),
+            ),
+            Self::In(slice) => {
+                timeline.spans_of_steps(timeline.steps_at_positions(slice.indices(timeline.len())?))
+            }
+            Self::OfWriters(rows) => timeline.held_steps(rows),
+        }
+    }
+}
+
+/// Each of `positions` among `len` steps, with the negative ones counted from the end.
+fn from_start(positions: &[isize], len: usize) -> Result<Vec<usize>> {
+    let mut resolved = mem::with_capacity(positions.len())?;
+    for &position in positions {
+        let from_start =
+            if position < 0 { len.checked_add_signed(position) } else { Some(position as usize) };
+        let outside =
+            || Error::invalid("position", format_args!("that of one of {len} steps"), position);
+        resolved.push(from_start.filter(|&place| place < len).ok_or_else(outside)?);
+    }
+    Ok(resolved)
+}
+
+impl Shared {
+    /// Holds on to `steps`, and keeps updates out until they are read.
+    pub(crate) fn hold_steps(
+        self: &Arc<Self>,
+        steps: Steps<'_>,
+        keys: Option<&[String]>,
+        stacks: &Stacks,
+    ) -> Result<HeldSteps> {
+        stacks.validate()?;
+        let Some(schema) = self.schema() else {
+            steps.find(&Timeline::default())?;
+            return Ok(HeldSteps { shared: self.clone(), read: None, permit: None });
+        };
+        let reading = Reading::of_steps(schema, self.core().settings(), keys, stacks)?;
+        let permit = self.core().read_permit(&Deadline::new(None))?;
+        let mut plans = self
+            .core()
+            .resolve(reading.lookup(), |index| Ok(vec![(steps.find(index.timeline())?, ())]))?;
+        let read = plans.pop().map(|(plan, ())| (reading, plan));
+        Ok(HeldSteps { shared: self.clone(), read, permit })
+    }
+
+    /// Each writer that has steps, with the range of their indices.
+    pub(crate) fn rows_of_writers(&self) -> Vec<(u64, Range<u64>)> {
+        self.core().ask(|index| {
+            let timeline = index.timeline();
+            let lanes = timeline.lanes().filter(|&lane| timeline.steps_in(lane) > 0);
+            lanes.map(|lane| (timeline.writer_of(lane), timeline.rows(lane))).collect()
+        })
+    }
+
+    /// For each position, that of the step beside it in its episode, or its own if there is none.
+    pub(crate) fn neighbours(
+        &self,
+        positions: &[isize],
+        direction: Direction,
+    ) -> Result<Vec<isize>> {
+        self.core().ask(|index| {
+            let timeline = index.timeline();
+            let positions = from_start(positions, timeline.len())?;
+            let steps = timeline.steps_at_positions(positions.iter().copied());
+            let neighbour = |(&position, (lane, row))| match direction {
+                Direction::Previous => {
+                    position as isize - timeline.steps_before(lane, row, 1) as isize
+                }
+                Direction::Next => {
+                    position as isize + timeline.steps_from(lane, row, 2) as isize - 1
+                }
+            };
+            Ok(positions.iter().zip(steps).map(neighbour).collect())
+        })
+    }
+
+    /// The position of each writer's newest step, where its episode is still going on.
+    pub(crate) fn unfinished_positions(&self) -> Vec<isize> {
+        self.core().ask(|index| {
+            let (timeline, mut passed) = (index.timeline(), 0);
+            let newest = timeline.lanes().filter_map(|lane| {
+                passed += timeline.steps_in(lane) as isize;
+                (timeline.steps_in(lane) > 0 && index.is_in_episode(lane)).then_some(passed - 1)
+            });
+            newest.collect()
+        })
+    }
+}
+
+impl HeldSteps {
+    pub(crate) fn len(&self) -> usize {
+        self.read.as_ref().map_or(0, |(_, plan)| plan.anchors())
+    }
+
+    /// Lets updates go on until the steps are read.
+    pub(crate) fn allowing_updates(self) -> Self {
+        Self { permit: None, ..self }
+    }
+
+    pub(crate) fn read(self) -> Result<Batch> {
+        let Some((reading, plan)) = self.read else { return Ok(Batch::new()) };
+        let _no_updates = match self.permit {
+            Some(permit) => Some(permit),
+            None => self.shared.core().read_permit(&Deadline::new(None))?,
+        };
+        gather(&self.shared, &reading, plan, Memory::Pool { threads: 1 })?.with_new_rewards()
+    }
+}

@@ -1,0 +1,126 @@
+//! What a replay's handles, writers and samplers have in common, and how it is made.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, OnceLock};
+
+use stepwell_batch::Spec;
+use stepwell_streams::checkpoint::Lineage;
+
+use super::reading::Reading;
+use crate::config::{Choices, SamplesPerInsert, Settings};
+use crate::core::{Core, Usage};
+use crate::error::{Result, require};
+use crate::mem::{Pool, SlabSizes};
+use crate::schema::Schema;
+use crate::select::{Selector, Uniform};
+use crate::store::Budget;
+
+/// All that a `Builder` has been told.
+pub(crate) struct Blueprint {
+    pub choices: Choices,
+    pub selector: Box<dyn Selector>,
+    pub limiter: Option<SamplesPerInsert>,
+    pub spec: Option<Spec>,
+    pub identity: Option<u32>,
+    pub resumed_writers: Vec<String>,
+}
+
+impl Default for Blueprint {
+    fn default() -> Self {
+        let (choices, limiter, spec, identity, resumed_writers) = Default::default();
+        Self { choices, selector: Box::new(Uniform), limiter, spec, identity, resumed_writers }
+    }
+}
+
+impl Blueprint {
+    pub(crate) fn build(self) -> Result<Shared> {
+        self.build_with(Lineage::new())
+    }
+
+    pub(super) fn build_with(self, lineage: Lineage) -> Result<Shared> {
+        let settings = Settings::new(self.choices)?;
+        require(
+            self.identity != Some(0),
+            "identity",
+            "a number other than 0, which marks padding",
+            0,
+        )?;
+        let random = || (RandomState::new().hash_one(std::process::id()) as u32).max(1);
+        let most_idle = settings.memory_budget().map(|bytes| Budget::new(bytes).idle_batches());
+        let shared = Shared {
+            core: Core::new(
+                settings,
+                self.selector,
+                self.limiter,
+                self.identity.unwrap_or_else(random),
+            )?,
+            item_reading: OnceLock::new(),
+            batch_pool: Pool::new(most_idle.map_or(SlabSizes::Snug, SlabSizes::Exact)),
+            lineage,
+        };
+        self.spec.map(|spec| shared.adopt(spec)).transpose()?;
+        Ok(shared)
+    }
+}
+
+pub(crate) struct Shared {
+    core: Core,
+    /// How items are read, once the steps' spec is known.
+    item_reading: OnceLock<Arc<Reading>>,
+    batch_pool: Arc<Pool>,
+    lineage: Lineage,
+}
+
+impl Shared {
+    #[inline(always)]
+    pub(crate) fn core(&self) -> &Core {
+        &self.core
+    }
+
+    /// The schema, once a spec has been given or a step has come.
+    #[inline(always)]
+    pub(crate) fn schema(&self) -> Option<&Schema> {
+        self.item_reading.get().map(|_| self.core.schema())
+    }
+
+    pub(super) fn item_reading(&self) -> Option<&Arc<Reading>> {
+        self.item_reading.get()
+    }
+
+    pub(super) fn batch_pool(&self) -> &Arc<Pool> {
+        &self.batch_pool
+    }
+
+    pub(crate) fn lineage(&self) -> &Lineage {
+        &self.lineage
+    }
+
+    /// Fixes the steps' spec, unless another writer has just done so.
+    #[cold]
+    pub(super) fn adopt(&self, spec: Spec) -> Result<&Schema> {
+        let schema = Schema::new(spec, self.core.settings())?;
+        let reading = Reading::of_items(&schema, self.core.settings(), self.core.has_weights())?;
+        self.core.check_budget(&schema)?;
+        self.item_reading.get_or_init(|| {
+            self.core.set_schema(schema);
+            Arc::new(reading)
+        });
+        Ok(self.core.schema())
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        self.core.usage(self.batch_pool.idle_bytes())
+    }
+
+    pub(crate) fn clear(&self) {
+        self.core.clear();
+        self.batch_pool.trim();
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // Batches that the user still holds keep the pool alive.
+        self.batch_pool.stop_recycling();
+    }
+}

@@ -1,0 +1,165 @@
+//! Steps on their way in: checked against the spec, and seen as columns of bytes.
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+use stepwell_batch::{Batch, DType, Spec, Tensor, TensorSpec};
+
+use super::Schema;
+use crate::config::Role;
+use crate::error::{Error, Result, require};
+use crate::mem::Ragged;
+
+/// Steps that fit the schema, numbered from 0 in row-major order.
+pub(crate) struct CheckedSteps<'a> {
+    len: usize,
+    /// The values of each column, end to end. Empty for strings.
+    columns: SmallVec<[&'a [u8]; 16]>,
+    /// The columns of strings, encoded.
+    strings: Vec<(usize, Ragged)>,
+}
+
+impl<'a> CheckedSteps<'a> {
+    /// Checks that `batch` is steps of the schema along the axes `leading`, and makes it contiguous.
+    #[inline(always)]
+    pub(crate) fn new(
+        schema: &Schema,
+        batch: &'a mut Cow<'_, Batch>,
+        leading: &[usize],
+    ) -> Result<Self> {
+        schema.spec.keys().check(batch.keys())?;
+        let mut is_contiguous = true;
+        for (column, tensor) in batch.tensors().iter().enumerate() {
+            check_tensor(schema, column, leading, tensor)?;
+            is_contiguous &= tensor.is_contiguous();
+        }
+        if !is_contiguous {
+            *batch = Cow::Owned(batch.to_contiguous()?);
+        }
+        let (tensors, len) = (Batch::tensors(batch), leading.iter().product());
+        let mut steps = Self { len, columns: SmallVec::new(), strings: Vec::new() };
+        for tensor in tensors {
+            steps.columns.push(tensor.as_bytes().unwrap_or_default());
+        }
+        if schema.has_strings {
+            steps.encode_strings(tensors)?;
+        }
+        Ok(steps)
+    }
+
+    #[cold]
+    fn encode_strings(&mut self, tensors: &[Tensor]) -> Result<()> {
+        let has_strings = |tensor: &Tensor| tensor.dtype() == DType::Str && tensor.size() > 0;
+        for (column, tensor) in tensors.iter().enumerate().filter(|(_, tensor)| has_strings(tensor))
+        {
+            let rows = tensor.as_slice::<String>()?.chunks(tensor.size() / self.len);
+            self.strings.push((column, Ragged::of_strings(rows)?));
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// All values of a column of numbers.
+    #[inline(always)]
+    pub(crate) fn column(&self, column: usize) -> &'a [u8] {
+        self.columns[column]
+    }
+
+    /// One step's value of any column, as it is stored. `size` is that of a value that is no string.
+    #[inline(always)]
+    pub(crate) fn value(&self, column: usize, size: usize, step: usize) -> &[u8] {
+        match self.strings.iter().find(|(encoded, _)| *encoded == column) {
+            Some((_, strings)) => strings.row(step),
+            None => &self.columns[column][step * size..][..size],
+        }
+    }
+
+    /// Whether each step has `flag` set. None has, if the steps lack that key.
+    #[inline(always)]
+    pub(crate) fn flags(&self, schema: &Schema, flag: Role) -> impl Fn(usize) -> bool + use<'a> {
+        let flags = schema.column_of(flag).map_or(&[][..], |column| self.columns[column]);
+        move |step| flags.get(step).is_some_and(|&flag| flag != 0)
+    }
+
+    /// The sum of each step's rewards, or 0 if the steps have none.
+    #[inline(always)]
+    pub(crate) fn rewards(&self, schema: &Schema) -> impl Fn(usize) -> f64 + use<'a> {
+        let (bytes, dtype, size) = match schema.column_of(Role::Reward) {
+            Some(column) => {
+                let leaf = &schema.spec.leaves()[column];
+                (self.columns[column], leaf.dtype(), leaf.size())
+            }
+            None => (&[][..], DType::F32, 0),
+        };
+        move |step| match (dtype, size) {
+            (DType::F32, 1) => f32::from_le_bytes(bytes.as_chunks().0[step]).into(),
+            _ => sum_of_rewards(bytes, dtype, step * size, size),
+        }
+    }
+}
+
+fn sum_of_rewards(bytes: &[u8], dtype: DType, first: usize, count: usize) -> f64 {
+    fn sum<const N: usize>(values: &[[u8; N]], number: impl Fn([u8; N]) -> f64) -> f64 {
+        values.iter().fold(0.0, |sum, &value| sum + number(value))
+    }
+    let values = first..first + count;
+    match dtype {
+        DType::F32 => sum(&bytes.as_chunks().0[values], |value| f32::from_le_bytes(value).into()),
+        DType::F64 => sum(&bytes.as_chunks().0[values], f64::from_le_bytes),
+        _ => 0.0,
+    }
+}
+
+/// The spec of one step of `batch`, whose steps lie along the axes `leading`.
+pub(crate) fn spec_of_one_step(batch: &Batch, leading: &[usize]) -> Result<Spec> {
+    let leaf = |(path, tensor): (&str, &Tensor)| match tensor.shape().strip_prefix(leading) {
+        Some(shape) => Ok(TensorSpec::new(tensor.dtype(), shape)?),
+        None => {
+            let expected = format_args!("steps along first axes of {leading:?}");
+            Err(Error::invalid(path, expected, TensorSpec::from(tensor)))
+        }
+    };
+    Ok(Spec::from_parts(batch.keys().clone(), batch.iter().map(leaf).collect::<Result<_>>()?)?)
+}
+
+/// Fails unless `tensor` has the dtype of `column`, and its shape after the axes `leading`.
+#[inline(always)]
+pub(crate) fn check_tensor(
+    schema: &Schema,
+    column: usize,
+    leading: &[usize],
+    tensor: &Tensor,
+) -> Result<()> {
+    let (leaf, shape) = (&schema.spec.leaves()[column], tensor.shape());
+    // Element by element: for so few, that is faster than the `memcmp` behind `==`.
+    let fits = tensor.dtype() == leaf.dtype()
+        && shape.len() == leading.len() + leaf.shape().len()
+        && shape.iter().zip(leading).all(|(a, b)| a == b)
+        && shape[leading.len()..].iter().zip(leaf.shape()).all(|(a, b)| a == b);
+    if fits { Ok(()) } else { Err(misfit(schema.path(column), leaf, leading, tensor)) }
+}
+
+#[cold]
+fn misfit(path: &str, leaf: &TensorSpec, leading: &[usize], tensor: &Tensor) -> Error {
+    let expected = format!("{}{:?}", leaf.dtype(), [leading, leaf.shape()].concat());
+    Error::invalid(path, expected, TensorSpec::from(tensor))
+}
+
+/// Fails unless there is one priority for each of `count` `things`, and none is NaN or negative.
+pub(crate) fn check_priorities<P: Copy + Into<f64>>(
+    priorities: &[P],
+    count: usize,
+    things: &str,
+) -> Result<()> {
+    let expected = format_args!("one for each of {count} {things}");
+    require(priorities.len() == count, "priority", expected, priorities.len())?;
+    let mut numbers = priorities.iter().map(|&priority| priority.into()).enumerate();
+    let Some((at, bad)) = numbers.find(|(_, number)| number.is_nan() || *number < 0.0) else {
+        return Ok(());
+    };
+    Err(Error::invalid("priority", "a number of 0 or more", format_args!("{bad} at index {at}")))
+}

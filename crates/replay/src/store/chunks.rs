@@ -1,0 +1,377 @@
+//! The table of chunks, and the bytes that they take.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use stepwell_streams::checkpoint::Snapshot;
+
+use super::budget::chunk_header_bytes;
+use super::pieces::{Pieces, Save, UnsavedPiece, UnsavedPieces};
+use super::save_buffer::SaveBuffer;
+use super::segment::Segment;
+use crate::format;
+use crate::id::Run;
+use crate::schema::Schema;
+
+/// A chunk's segments, one for each group. Whoever has a clone can read them, even after eviction.
+pub(crate) type Segments = Arc<[Segment]>;
+
+#[derive(Default)]
+pub(crate) struct Store {
+    /// By number. A freed chunk's number is used again.
+    chunks: Vec<Option<Chunk>>,
+    free_numbers: Vec<u32>,
+    /// The numbers of the sealed chunks that are in memory, by serial. Kept only by a replay that spills.
+    spillable: BTreeMap<u64, u32>,
+    /// Segments to drop once the lock is let go, since that may unmap memory or remove files.
+    garbage: Vec<Segments>,
+    sizes: Sizes,
+    /// The most rows that chunks ever had room for. The index keeps memory for as many.
+    peak_rows: usize,
+    /// The memory of open chunks.
+    open_bytes: usize,
+    /// The memory of sealed chunks that are being compacted, and can be spilled after that.
+    compacting_bytes: usize,
+    chunks_made: u64,
+    blobs_named: u64,
+    holders_made: u64,
+}
+
+struct Chunk {
+    segments: Segments,
+    /// The number of the last [`HeldChunks`] to hold it, and its place there.
+    last_held: Cell<(u64, u32)>,
+    /// Chunks count up in the order in which they were opened.
+    serial: u64,
+    writer: u64,
+    is_open: bool,
+    rows: usize,
+    /// How many of its rows the index has not released.
+    rows_in_use: usize,
+    sizes: Sizes,
+    pieces: Pieces,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sizes {
+    memory: usize,
+    memory_and_disk: usize,
+    /// The rows that there is room for.
+    capacity: usize,
+}
+
+impl Sizes {
+    fn replace(&mut self, old: Self, new: Self) {
+        self.memory = self.memory - old.memory + new.memory;
+        self.memory_and_disk = self.memory_and_disk - old.memory_and_disk + new.memory_and_disk;
+        self.capacity = self.capacity - old.capacity + new.capacity;
+    }
+}
+
+/// A sealed chunk that is being worked on without the lock. It may be freed meanwhile.
+#[derive(Clone)]
+pub(crate) struct Detached {
+    number: u32,
+    serial: u64,
+    memory: usize,
+    pub(super) segments: Segments,
+    pub(super) rows: usize,
+    pub(super) capacity: usize,
+}
+
+impl Store {
+    /// Enters a new open chunk with room for `capacity` rows, and returns its number.
+    pub(super) fn open(
+        &mut self,
+        schema: &Schema,
+        writer: u64,
+        segments: Segments,
+        capacity: usize,
+    ) -> u32 {
+        let bytes = capacity * schema.row_bytes();
+        self.chunks_made += 1;
+        let sizes = Sizes { memory: bytes, memory_and_disk: bytes, capacity };
+        self.insert(Chunk::new(segments, self.chunks_made - 1, writer, sizes))
+    }
+
+    fn insert(&mut self, chunk: Chunk) -> u32 {
+        self.sizes.replace(Sizes::default(), chunk.sizes);
+        self.peak_rows = self.peak_rows.max(self.sizes.capacity);
+        self.open_bytes += if chunk.is_open { chunk.sizes.memory } else { 0 };
+        let number = self.free_numbers.pop().unwrap_or_else(|| {
+            self.chunks.push(None);
+            self.chunks.len() as u32 - 1
+        });
+        self.chunks[number as usize] = Some(chunk);
+        number
+    }
+
+    #[inline(always)]
+    fn chunk(&self, number: u32) -> &Chunk {
+        self.chunks[number as usize].as_ref().expect("a chunk in use is never freed")
+    }
+
+    #[inline(always)]
+    fn chunk_mut(&mut self, number: u32) -> &mut Chunk {
+        self.chunks[number as usize].as_mut().expect("a chunk in use is never freed")
+    }
+
+    pub(crate) fn segments(&self, number: u32) -> &Segments {
+        &self.chunk(number).segments
+    }
+
+    #[inline(always)]
+    pub(super) fn add_rows(&mut self, number: u32, count: usize) {
+        let chunk = self.chunk_mut(number);
+        chunk.rows += count;
+        chunk.rows_in_use += count;
+    }
+
+    /// Takes note that the index has no more use for `count` rows of a chunk.
+    #[inline(always)]
+    pub(crate) fn release_rows(&mut self, schema: &Schema, number: u32, count: usize) {
+        let chunk = self.chunk_mut(number);
+        chunk.rows_in_use -= count;
+        if chunk.rows_in_use == 0 && !chunk.is_open {
+            self.free(schema, number);
+        }
+    }
+
+    #[cold]
+    fn free(&mut self, schema: &Schema, number: u32) {
+        let mut chunk = self.chunks[number as usize].take().expect("it is freed once");
+        self.free_numbers.push(number);
+        self.spillable.remove(&chunk.serial);
+        self.sizes.replace(chunk.sizes, Sizes::default());
+        chunk.pieces.after_replacing(schema, &chunk.segments, &[]);
+        self.garbage.push(chunk.segments);
+    }
+
+    /// What has been freed or replaced since the last call, to be dropped without the lock.
+    #[inline(always)]
+    pub(crate) fn take_garbage(&mut self) -> Option<Vec<Segments>> {
+        (!self.garbage.is_empty()).then(|| std::mem::take(&mut self.garbage))
+    }
+
+    /// Takes note that a chunk gets no more rows. It is freed if none is in use.
+    pub(crate) fn seal(&mut self, schema: &Schema, number: u32) {
+        self.chunk_mut(number).is_open = false;
+        self.open_bytes -= self.chunk(number).sizes.memory;
+        self.release_rows(schema, number, 0);
+    }
+
+    /// Whether the chunk with this number is open, or `None` if there is none.
+    pub(crate) fn is_open(&self, number: u32) -> Option<bool> {
+        self.chunks[number as usize].as_ref().map(|chunk| chunk.is_open)
+    }
+
+    fn detach(&self, number: u32) -> Option<Detached> {
+        let Chunk { ref segments, serial, rows, sizes, .. } =
+            *self.chunks[number as usize].as_ref()?;
+        let (segments, memory, capacity) = (segments.clone(), sizes.memory, sizes.capacity);
+        Some(Detached { number, serial, memory, segments, rows, capacity })
+    }
+
+    /// The chunk that was just sealed, if it is still there, to be given to [`Self::end_compaction`].
+    pub(crate) fn begin_compaction(&mut self, number: u32) -> Option<Detached> {
+        self.detach(number).inspect(|chunk| self.compacting_bytes += chunk.memory)
+    }
+
+    pub(crate) fn end_compaction(&mut self, schema: &Schema, chunk: Detached, may_spill: bool) {
+        self.compacting_bytes -= chunk.memory;
+        let (serial, number) = (chunk.serial, chunk.number);
+        if self.replace(schema, chunk) && may_spill {
+            self.spillable.insert(serial, number);
+        }
+    }
+
+    /// The oldest sealed chunk that is in memory, to be given to [`Self::end_spilling`].
+    pub(crate) fn oldest_spillable(&self) -> Option<Detached> {
+        self.detach(*self.spillable.values().next()?)
+    }
+
+    pub(crate) fn end_spilling(&mut self, schema: &Schema, chunk: Detached) {
+        self.spillable.remove(&chunk.serial);
+        self.replace(schema, chunk);
+    }
+
+    /// Puts the same rows in another form in a chunk's place. False if it has been freed.
+    fn replace(&mut self, schema: &Schema, new: Detached) -> bool {
+        let Detached { number, serial, segments, capacity, .. } = new;
+        let chunk = self.chunks[number as usize].as_mut().filter(|chunk| chunk.serial == serial);
+        let Some(chunk) = chunk else {
+            self.garbage.push(segments);
+            return false;
+        };
+        let sizes = Sizes {
+            memory: segments.iter().map(Segment::memory_bytes).sum(),
+            memory_and_disk: segments.iter().map(Segment::total_bytes).sum(),
+            capacity,
+        };
+        self.sizes.replace(std::mem::replace(&mut chunk.sizes, sizes), sizes);
+        chunk.pieces.after_replacing(schema, &chunk.segments, &segments);
+        self.garbage.push(std::mem::replace(&mut chunk.segments, segments));
+        true
+    }
+
+    /// Takes note that a run of one group is about to be overwritten, and returns the pieces that saves
+    /// have yet to write of it.
+    pub(crate) fn before_update(
+        &mut self,
+        schema: &Schema,
+        group: usize,
+        run: Run,
+    ) -> impl Iterator<Item = Arc<UnsavedPiece>> {
+        self.chunk_mut(run.chunk).pieces.before_update(schema, group, run.rows())
+    }
+
+    /// Starts a list of the chunks that one read needs.
+    pub(crate) fn hold_chunks(&mut self) -> HeldChunks<'_> {
+        self.holders_made += 1;
+        HeldChunks { store: self, segments: Vec::new() }
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.sizes.memory
+    }
+
+    pub(crate) fn memory_and_disk_bytes(&self) -> usize {
+        self.sizes.memory_and_disk
+    }
+
+    pub(crate) fn open_bytes(&self) -> usize {
+        self.open_bytes
+    }
+
+    pub(crate) fn compacting_bytes(&self) -> usize {
+        self.compacting_bytes
+    }
+
+    /// What it takes to keep track of the chunks, and of one more.
+    pub(crate) fn header_bytes(&self, schema: &Schema) -> usize {
+        (self.chunks.len() - self.free_numbers.len() + 1) * chunk_header_bytes(schema)
+    }
+
+    /// The most rows that chunks will have had room for, once there is room for `more`.
+    pub(crate) fn peak_rows(&self, more: usize) -> usize {
+        self.peak_rows.max(self.sizes.capacity.saturating_add(more))
+    }
+
+    /// Forgets the peak so far, for a restored index that keeps memory for only `rows`.
+    pub(crate) fn reset_peak_rows(&mut self, rows: usize) {
+        self.peak_rows = rows;
+    }
+
+    /// Describes every chunk in its lane of `saved`, and returns the pieces that are not on disk yet.
+    pub(crate) fn freeze(
+        &mut self,
+        schema: &Schema,
+        save_buffer: &SaveBuffer,
+        snapshot: &mut Snapshot<'_>,
+        saved: &mut format::Metadata,
+    ) -> UnsavedPieces {
+        let (blobs_named, unsaved) = (&mut self.blobs_named, UnsavedPieces::default());
+        let mut save = Save { snapshot, save_buffer, blobs_named, serial: 0, unsaved };
+        let mut chunks = Vec::from_iter(self.chunks.iter_mut().flatten());
+        chunks.sort_by_key(|chunk| (chunk.writer, chunk.serial));
+        for chunks in chunks.chunk_by_mut(|a, b| a.writer == b.writer) {
+            let lane = saved.lanes.partition_point(|lane| lane.writer < chunks[0].writer);
+            let lane = &mut saved.lanes[lane];
+            let mut base = lane.end - chunks.iter().map(|chunk| chunk.rows as u64).sum::<u64>();
+            for Chunk { segments, serial, is_open, rows, sizes, pieces, .. } in chunks {
+                save.serial = *serial;
+                lane.chunks.push(format::Chunk {
+                    serial: *serial,
+                    base,
+                    rows: *rows,
+                    capacity: sizes.capacity,
+                    open: *is_open,
+                    bytes: sizes.memory_and_disk,
+                    segments: pieces.freeze(schema, segments, *rows, &mut save),
+                });
+                base += *rows as u64;
+            }
+        }
+        let unsaved = save.unsaved;
+        (saved.chunks_made, saved.blobs_named) = (self.chunks_made, self.blobs_named);
+        saved.peak_rows = self.peak_rows;
+        unsaved
+    }
+
+    pub(crate) fn restore(saved: &format::Metadata) -> Self {
+        let format::Metadata { chunks_made, blobs_named, peak_rows, .. } = *saved;
+        Self { chunks_made, blobs_named, peak_rows, ..Self::default() }
+    }
+
+    /// Enters a saved chunk, of which `rows_in_use` are, with no segments until [`Self::fill`].
+    pub(crate) fn insert_saved(
+        &mut self,
+        writer: u64,
+        saved: &format::Chunk,
+        rows_in_use: Range<u64>,
+    ) -> u32 {
+        // An open chunk counts as memory from the start.
+        let memory = if saved.open { saved.bytes } else { 0 };
+        let sizes = Sizes { memory, memory_and_disk: saved.bytes, capacity: saved.capacity };
+        let chunk = Chunk::new(Segments::default(), saved.serial, writer, sizes);
+        let rows_in_use = rows_in_use.count();
+        self.insert(Chunk { is_open: saved.open, rows: saved.rows, rows_in_use, ..chunk })
+    }
+
+    /// Gives a restored chunk its rows.
+    pub(super) fn fill(
+        &mut self,
+        schema: &Schema,
+        number: u32,
+        segments: Segments,
+        pieces: Pieces,
+    ) {
+        match self.detach(number).filter(|_| !self.chunk(number).is_open) {
+            Some(sealed) => _ = self.replace(schema, Detached { segments, ..sealed }),
+            None => self.chunk_mut(number).segments = segments,
+        }
+        self.chunk_mut(number).pieces = pieces;
+    }
+}
+
+impl Chunk {
+    fn new(segments: Segments, serial: u64, writer: u64, sizes: Sizes) -> Self {
+        let (last_held, pieces) = Default::default();
+        Self {
+            segments,
+            last_held,
+            serial,
+            writer,
+            is_open: true,
+            rows: 0,
+            rows_in_use: 0,
+            sizes,
+            pieces,
+        }
+    }
+}
+
+/// The chunks that one read needs, each listed once.
+pub(crate) struct HeldChunks<'a> {
+    store: &'a Store,
+    segments: Vec<Segments>,
+}
+
+impl HeldChunks<'_> {
+    /// Lists the chunk with this number, and returns its place in the list.
+    #[inline(always)]
+    pub(crate) fn hold(&mut self, number: u32) -> u32 {
+        let chunk = self.store.chunk(number);
+        if chunk.last_held.get().0 != self.store.holders_made {
+            chunk.last_held.set((self.store.holders_made, self.segments.len() as u32));
+            self.segments.push(chunk.segments.clone());
+        }
+        chunk.last_held.get().1
+    }
+
+    pub(crate) fn into_list(self) -> Vec<Segments> {
+        self.segments
+    }
+}

@@ -1,0 +1,46 @@
+//! The memory that only saves in progress still hold: rows that were evicted or overwritten meanwhile.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::sync::{Deadline, Monitor};
+
+/// Clones are the same buffer.
+#[derive(Clone)]
+pub(crate) struct SaveBuffer(Arc<Monitor<Level>>);
+
+struct Level {
+    bytes: usize,
+    limit: usize,
+}
+
+impl SaveBuffer {
+    pub(super) fn new(limit: usize) -> Self {
+        Self(Monitor::new(Level { bytes: 0, limit }))
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.lock().bytes
+    }
+
+    /// Waits until the saves hold no more than the limit.
+    pub(crate) fn wait_for_room(&self, deadline: &mut Deadline) -> Result<()> {
+        let has_room = |level: &Level| level.bytes <= level.limit;
+        self.0.wait(&mut self.0.lock(), 0, deadline, "a save to catch up", has_room)
+    }
+
+    /// Ends all waits, now and from now on.
+    pub(crate) fn lift_limit(&self) {
+        self.0.lock().limit = usize::MAX;
+        self.0.wake_all();
+    }
+
+    pub(super) fn add(&self, bytes: usize) {
+        self.0.lock().bytes += bytes;
+    }
+
+    pub(super) fn remove(&self, bytes: usize) {
+        self.0.lock().bytes -= bytes;
+        self.0.wake_all();
+    }
+}

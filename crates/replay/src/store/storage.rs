@@ -1,0 +1,244 @@
+//! The memory and the disk behind chunks, and the slow work that changes their form.
+
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+use stepwell_streams::checkpoint::PartReader;
+
+use super::budget::Budget;
+use super::chunks::{Detached, Store};
+use super::codec::{self, Codec};
+use super::open::{OpenChunk, OpenSegment};
+use super::pieces::Pieces;
+use super::save_buffer::SaveBuffer;
+use super::segment::{Bytes, Segment};
+use super::spill::SpillFolder;
+use crate::config::Settings;
+use crate::error::{Error, Result};
+use crate::format::{self, sizes_blob};
+use crate::mem::{Appender, Pool, Ragged, SlabSizes, words};
+use crate::schema::{Group, GroupKind, Schema};
+
+pub(crate) struct Storage {
+    pool: Arc<Pool>,
+    /// Writers take turns to spill, so that none goes past the budget while another makes room.
+    spill_folder: Option<Mutex<SpillFolder>>,
+    save_buffer: SaveBuffer,
+}
+
+/// The right to spill, which one thread has at a time.
+pub(crate) struct SpillTurn<'a>(MutexGuard<'a, SpillFolder>);
+
+/// A chunk's rows as they were read from a checkpoint.
+pub(crate) struct LoadedChunk {
+    segments: Vec<Segment>,
+    /// The writer's side of those, if they are all still as it left them.
+    open_segments: Vec<OpenSegment>,
+    pieces: Pieces,
+}
+
+impl Storage {
+    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+        let budget = settings.memory_budget().map(Budget::new);
+        let slab_sizes =
+            budget.map(Budget::idle_chunks).map_or(SlabSizes::Growing, SlabSizes::Exact);
+        let spill_folder = settings.spill_directory().map(SpillFolder::create).transpose()?;
+        let most_saving = budget.map_or(usize::MAX, Budget::save_buffer);
+        Ok(Self {
+            pool: Pool::new(slab_sizes),
+            spill_folder: spill_folder.map(Mutex::new),
+            save_buffer: SaveBuffer::new(settings.choices().save_buffer.min(most_saving)),
+        })
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    pub(crate) fn save_buffer(&self) -> &SaveBuffer {
+        &self.save_buffer
+    }
+
+    /// `None` if the replay does not spill.
+    pub(crate) fn spill_turn(&self) -> Option<SpillTurn<'_>> {
+        self.spill_folder.as_ref().map(|folder| SpillTurn(folder.lock()))
+    }
+
+    /// Opens a chunk with room for `capacity` rows.
+    pub(crate) fn open(
+        &self,
+        schema: &Schema,
+        store: &mut Store,
+        writer: u64,
+        capacity: usize,
+    ) -> Result<OpenChunk> {
+        let open = |group: &Group| match group.kind() {
+            GroupKind::Strings => Ok(OpenSegment::Strings(Arc::default())),
+            _ => self.appender(group, capacity).map(OpenSegment::Numbers),
+        };
+        let segments = schema.groups().iter().map(open).collect::<Result<Vec<_>>>()?;
+        let number = store.open(schema, writer, OpenChunk::segments_of(&segments), capacity);
+        Ok(OpenChunk::new(number, segments, 0, capacity))
+    }
+
+    fn appender(&self, group: &Group, capacity: usize) -> Result<Appender> {
+        let block = self.pool.take(capacity.saturating_mul(group.stride()))?;
+        Ok(Appender::new(block, group.kind().is_updatable()))
+    }
+
+    /// A sealed chunk in its smallest form, or as it is if there is no memory for that.
+    pub(crate) fn compact(&self, schema: &Schema, chunk: Detached) -> Detached {
+        let (mut compacted, rows) = (chunk.clone(), chunk.rows);
+        compacted.capacity = chunk.capacity.min(rows.next_power_of_two());
+        let compact =
+            |(segment, group)| self.compact_segment(segment, group, rows, compacted.capacity);
+        match chunk.segments.iter().zip(schema.groups()).map(compact).collect() {
+            Ok(segments) => compacted.segments = segments,
+            Err(_) => return chunk,
+        }
+        compacted
+    }
+
+    fn compact_segment(
+        &self,
+        segment: &Segment,
+        group: &Group,
+        rows: usize,
+        capacity: usize,
+    ) -> Result<Segment> {
+        match &segment.bytes {
+            Bytes::Log(log) => log.read(|raw| {
+                if group.kind() == GroupKind::Compressed
+                    && let Some((codec, compressed)) = codec::compress(raw, group.stride())?
+                {
+                    return Ok(Segment::encoded(codec, compressed));
+                }
+                if log.capacity() == capacity * group.stride() {
+                    return Ok(segment.clone());
+                }
+                let mut smaller = self.appender(group, capacity)?;
+                smaller.spare()[..raw.len()].copy_from_slice(raw);
+                smaller.publish(raw.len());
+                Ok(Segment::raw(smaller.log()))
+            }),
+            Bytes::Ragged(ragged) => {
+                let mut ragged = ragged.write();
+                ragged.truncate(rows);
+                ragged.shrink().map(|()| segment.clone())
+            }
+            Bytes::File(_) => Ok(segment.clone()),
+        }
+    }
+
+    /// Reads a saved chunk, which is to go on being filled if it `is_open`.
+    pub(crate) fn load(
+        &self,
+        schema: &Schema,
+        part: &PartReader,
+        saved: &format::Chunk,
+        is_open: bool,
+    ) -> Result<LoadedChunk> {
+        let (segments, open_segments, pieces) = Default::default();
+        let mut loaded = LoadedChunk { segments, open_segments, pieces };
+        for (group, segment) in schema.groups().iter().zip(&saved.segments) {
+            let is_strings = group.kind() == GroupKind::Strings;
+            let codec = if is_strings { Codec::Strings } else { Codec::Lz4 };
+            let encoded = (segment.ragged || is_strings).then(|| load_ragged(part, segment));
+            let encoded = encoded.transpose()?.map(|rows| Segment::encoded(codec, rows));
+            // Compressed rows stay so, unless they have to be written to.
+            let is_decoded = !is_strings && (is_open || group.kind().is_updatable());
+            loaded.pieces.push_saved(Some(segment).filter(|_| encoded.is_none() || !is_decoded));
+            let open = match encoded {
+                Some(Segment { bytes: Bytes::Ragged(strings), .. }) if is_strings => {
+                    OpenSegment::Strings(strings)
+                }
+                Some(compressed) if !is_decoded => {
+                    loaded.segments.push(compressed);
+                    continue;
+                }
+                encoded => {
+                    OpenSegment::Numbers(self.load_raw(part, group, saved, segment, encoded)?)
+                }
+            };
+            loaded.segments.push(open.segment());
+            loaded.open_segments.push(open);
+        }
+        Ok(loaded)
+    }
+
+    /// Reads a segment straight into its block, or decodes it there from `encoded`.
+    fn load_raw(
+        &self,
+        part: &PartReader,
+        group: &Group,
+        chunk: &format::Chunk,
+        segment: &format::Segment,
+        encoded: Option<Segment>,
+    ) -> Result<Appender> {
+        let (mut appender, stride) = (self.appender(group, chunk.capacity)?, group.stride());
+        let mut start = 0;
+        for &(end, blob) in &segment.pieces {
+            let rows = &mut appender.spare()[start * stride..end * stride];
+            match &encoded {
+                Some(encoded) => encoded.read(start, stride, rows)?,
+                None => part.read_into(&blob.to_string(), rows)?,
+            }
+            start = end;
+        }
+        appender.publish(chunk.rows * stride);
+        Ok(appender)
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        // Saves and borrowed rows may keep the pool alive.
+        self.pool.stop_recycling();
+    }
+}
+
+fn load_ragged(part: &PartReader, segment: &format::Segment) -> Result<Ragged> {
+    let mut rows = Ragged::default();
+    for &(end, blob) in &segment.pieces {
+        let (sizes, data) = (part.read(&sizes_blob(blob))?, part.read(&blob.to_string())?);
+        if rows.push_many(words::decode(&sizes), &data)?.is_none() || rows.ends().len() != end {
+            return Err(Error::damaged(format_args!("blob {blob} is not as long as its rows")));
+        }
+    }
+    Ok(rows)
+}
+
+impl LoadedChunk {
+    /// Gives the rows to the store's chunk `number`, and returns the writer's side if that is open.
+    pub(crate) fn fill(
+        self,
+        schema: &Schema,
+        store: &mut Store,
+        number: u32,
+        saved: &format::Chunk,
+    ) -> Option<OpenChunk> {
+        store.fill(schema, number, self.segments.into(), self.pieces);
+        let open = || OpenChunk::new(number, self.open_segments, saved.rows, saved.capacity);
+        store.is_open(number)?.then(open)
+    }
+}
+
+impl SpillTurn<'_> {
+    /// The chunk with each of its segments in a file.
+    pub(crate) fn spill(&mut self, mut chunk: Detached) -> Result<Detached> {
+        let spill = |segment: &Segment| {
+            let memory = segment.total_bytes();
+            let file = match &segment.bytes {
+                Bytes::Log(log) => log.read(|rows| self.0.write(rows, None, memory))?,
+                Bytes::Ragged(rows) => {
+                    let rows = rows.read();
+                    self.0.write(rows.data(), Some(rows.ends().clone()), memory)?
+                }
+                Bytes::File(_) => return Ok(segment.clone()),
+            };
+            Ok(Segment { codec: segment.codec, bytes: Bytes::File(Arc::new(file)) })
+        };
+        chunk.segments = chunk.segments.iter().map(spill).collect::<Result<_>>()?;
+        Ok(chunk)
+    }
+}
