@@ -97,7 +97,7 @@ pub enum Error {
     )]
     #[non_exhaustive]
     Version {
-        /// The manifest.
+        /// The manifest, or a part's own file.
         path: PathBuf,
         /// The version that it declares.
         found: u32,

@@ -108,7 +108,7 @@ impl Draft<'_> {
     /// Adds a large part, such as a replay. Only what has changed since its last save is written.
     pub fn part(self, name: &str, part: &(impl Part + ?Sized)) -> Self {
         self.add(name, Kind::Part, |draft, blobs| {
-            let mut snapshot = Snapshot::new(draft.checkpoints.disk(), part.lineage());
+            let mut snapshot = Snapshot::new(draft.checkpoints.disk().root(), part.lineage());
             part.snapshot(&mut snapshot)?;
             *blobs = snapshot.blobs;
             draft.plan.lineages.push((name.to_owned(), part.lineage().share()));

@@ -9,7 +9,6 @@ use std::{fmt, fs};
 
 use parking_lot::Mutex;
 
-use super::disk::Disk;
 use super::manifest::{DATA, DataFile, Location, Manifest};
 use super::range::FileRange;
 use crate::{Error, Result};
@@ -153,7 +152,7 @@ impl Content {
 ///
 /// No other save to the directory is running meanwhile, and one that failed has left no trace.
 pub struct Snapshot<'a> {
-    disk: &'a Disk,
+    root: &'a Path,
     base: Option<Base>,
     /// For each of the base's files, whether it is still as it was.
     intact: Vec<bool>,
@@ -162,13 +161,12 @@ pub struct Snapshot<'a> {
 }
 
 impl<'a> Snapshot<'a> {
-    pub(super) fn new(disk: &'a Disk, lineage: &Lineage) -> Self {
-        let base = lineage.0.lock().get(disk.root()).cloned();
+    pub(super) fn new(root: &'a Path, lineage: &Lineage) -> Self {
+        let base = lineage.0.lock().get(root).cloned();
         // Asked now, so that the part makes no system call while it holds its locks.
         let files = base.iter().flat_map(Base::stamped_files);
-        let intact =
-            files.map(|(file, old)| old.is_some() && stamp(disk.root(), file) == old).collect();
-        Self { disk, base, intact, metadata: Vec::new(), blobs: Vec::new() }
+        let intact = files.map(|(file, old)| old.is_some() && stamp(root, file) == old).collect();
+        Self { root, base, intact, metadata: Vec::new(), blobs: Vec::new() }
     }
 
     /// Sets the bytes that [`PartReader::metadata`](super::PartReader::metadata) gives back.
@@ -229,7 +227,7 @@ impl<'a> Snapshot<'a> {
 impl fmt::Debug for Snapshot<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Snapshot")
-            .field("directory", &self.disk.root())
+            .field("directory", &self.root)
             .field("blobs", &self.blobs.len())
             .finish()
     }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::{Error, Result};
@@ -28,6 +28,18 @@ impl FileRange {
     /// The `len` bytes at `offset` of `path`, whose CRC-32C is `crc32c`.
     pub fn new(path: impl Into<PathBuf>, offset: u64, len: u64, crc32c: u32) -> Self {
         Self { path: path.into(), offset, len, crc32c }
+    }
+
+    /// Fails unless `sum` is the checksum that the bytes should have.
+    pub(super) fn check(&self, sum: u32) -> Result<()> {
+        let Self { path, offset, len, crc32c } = self;
+        if sum == *crc32c {
+            return Ok(());
+        }
+        Err(Error::damaged(
+            path,
+            format!("the {len} bytes at offset {offset} do not match their checksum"),
+        ))
     }
 }
 
@@ -60,7 +72,7 @@ impl RangeReader {
 
     pub(super) fn read_to_vec(self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.resize(&mut bytes, self.range.len)?;
+        resize(&self.range.path, &mut bytes, self.range.len)?;
         self.read_into(&mut bytes)?;
         Ok(bytes)
     }
@@ -75,7 +87,7 @@ impl RangeReader {
         let (mut left, mut sum) = (self.range.len, 0);
         let mut piece = Vec::new();
         while left > 0 {
-            self.resize(&mut piece, left.min(PIECE as u64))?;
+            resize(&self.range.path, &mut piece, left.min(PIECE as u64))?;
             sum = self.fill(&mut piece, sum)?;
             visit(&piece)?;
             left -= piece.len() as u64;
@@ -91,15 +103,6 @@ impl RangeReader {
         self.check(self.for_each_piece(visit)?)
     }
 
-    fn resize(&self, bytes: &mut Vec<u8>, len: u64) -> Result<()> {
-        let len = usize::try_from(len).unwrap_or(usize::MAX);
-        bytes
-            .try_reserve_exact(len.saturating_sub(bytes.len()))
-            .map_err(|error| Error::io("read", &self.range.path)(error.into()))?;
-        bytes.resize(len, 0);
-        Ok(())
-    }
-
     fn fill(&self, piece: &mut [u8], sum: u32) -> Result<u32> {
         (&self.file)
             .read_exact(piece)
@@ -109,15 +112,7 @@ impl RangeReader {
     }
 
     fn check(&self, sum: u32) -> Result<()> {
-        let FileRange { path, offset, len, crc32c } = &self.range;
-        if sum == *crc32c {
-            return Ok(());
-        }
-        _ = self.mark_damaged();
-        Err(Error::damaged(
-            path,
-            format!("the {len} bytes at offset {offset} do not match their checksum"),
-        ))
+        self.range.check(sum).inspect_err(|_| _ = self.mark_damaged())
     }
 
     /// Moves the file's modification time, which tells a writer in any process to stop sharing it.
@@ -126,4 +121,14 @@ impl RangeReader {
         let later = self.file.metadata()?.modified()? + Duration::from_secs(2);
         File::options().write(true).open(&self.range.path)?.set_modified(later)
     }
+}
+
+/// Makes room to read `len` bytes of `path`, and fails if the system has none.
+pub(super) fn resize(path: &Path, bytes: &mut Vec<u8>, len: u64) -> Result<()> {
+    let len = usize::try_from(len).unwrap_or(usize::MAX);
+    bytes
+        .try_reserve_exact(len.saturating_sub(bytes.len()))
+        .map_err(|error| Error::io("read", path)(error.into()))?;
+    bytes.resize(len, 0);
+    Ok(())
 }

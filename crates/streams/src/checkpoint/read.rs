@@ -110,10 +110,18 @@ impl Checkpoint {
         stream.load(&self.state(name)?)
     }
 
-    /// What [`Draft::part`](super::Draft::part) saved, for the part's own code to restore from.
-    pub fn part(&self, name: &str) -> Result<PartReader> {
-        let metadata = self.data(name, Kind::Part)?.read_to_vec()?;
-        Ok(PartReader { checkpoint: self.clone(), name: name.to_owned(), metadata })
+    pub(super) fn part_metadata(&self, part: &str) -> Result<Vec<u8>> {
+        self.data(part, Kind::Part)?.read_to_vec()
+    }
+
+    pub(super) fn blob(&self, part: &str, blob: &str) -> Option<FileRange> {
+        Some(self.range(self.0.manifest.entries.get(part)?.blobs.get(blob)?))
+    }
+
+    pub(super) fn lineage(&self, part: &str) -> Lineage {
+        let lineage = Lineage::new();
+        lineage.record(&self.0.root, &self.0.manifest, part);
+        lineage
     }
 
     /// Reads all of it and checks every checksum. The error names the first file at fault.
@@ -129,7 +137,7 @@ impl Checkpoint {
     }
 
     /// Opens one of its ranges, and tells a file that was pruned from one that was lost.
-    fn reader(&self, range: &FileRange) -> Result<RangeReader> {
+    pub(super) fn reader(&self, range: &FileRange) -> Result<RangeReader> {
         RangeReader::open(range).map_err(|error| match self.path().try_exists() {
             Ok(false) if matches!(error, Error::Damaged { .. }) => {
                 let reason = "its writer has pruned this checkpoint: list them again for a newer \
@@ -161,58 +169,5 @@ impl Checkpoint {
     fn decode<T: DeserializeOwned>(&self, name: &str, kind: Kind) -> Result<T> {
         rmp_serde::from_slice(&self.data(name, kind)?.read_to_vec()?)
             .map_err(|error| Error::serde(name, error))
-    }
-}
-
-/// A saved [`Part`](super::Part): its metadata and its blobs. Many threads may read at once.
-#[derive(Debug)]
-pub struct PartReader {
-    checkpoint: Checkpoint,
-    name: String,
-    metadata: Vec<u8>,
-}
-
-impl PartReader {
-    /// What [`Snapshot::set_metadata`](super::Snapshot::set_metadata) was given.
-    pub fn metadata(&self) -> &[u8] {
-        &self.metadata
-    }
-
-    /// The lineage for the restored part, with which its next save shares this checkpoint's blobs.
-    pub fn lineage(&self) -> Lineage {
-        let Opened { root, manifest, .. } = &*self.checkpoint.0;
-        let lineage = Lineage::new();
-        lineage.record(root, manifest, &self.name);
-        lineage
-    }
-
-    /// Where a blob is and how long. The file may be hard-linked, but never changed.
-    pub fn locate(&self, blob: &str) -> Result<FileRange> {
-        match self.checkpoint.entry(&self.name, Kind::Part)?.blobs.get(blob) {
-            Some(at) => Ok(self.checkpoint.range(at)),
-            None => Err(Error::invalid(self.describe(blob), "a blob", "nothing")),
-        }
-    }
-
-    /// Reads a blob and verifies it.
-    pub fn read(&self, blob: &str) -> Result<Vec<u8>> {
-        self.checkpoint.reader(&self.locate(blob)?)?.read_to_vec()
-    }
-
-    /// Reads a blob straight into `out`, which must have its length, and verifies it.
-    pub fn read_into(&self, blob: &str, out: &mut [u8]) -> Result<()> {
-        let range = self.locate(blob)?;
-        if range.len != out.len() as u64 {
-            return Err(Error::invalid(
-                self.describe(blob),
-                format!("{} bytes", out.len()),
-                range.len,
-            ));
-        }
-        self.checkpoint.reader(&range)?.read_into(out)
-    }
-
-    fn describe(&self, blob: &str) -> String {
-        format!("`{blob}` of `{}` in `{}`", self.name, self.checkpoint.path().display())
     }
 }

@@ -8,6 +8,7 @@ mod faults;
 mod pages;
 mod resume;
 mod rng;
+mod single_file;
 mod stages;
 mod threads;
 

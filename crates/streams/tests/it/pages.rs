@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use stepwell_streams::checkpoint::{Lineage, Part, Saved, Snapshot};
+use stepwell_streams::checkpoint::{Lineage, Part, PartReader, Saved, Snapshot};
 use stepwell_streams::{Checkpoint, Checkpoints, Result};
 
 #[derive(Debug, Default)]
@@ -30,7 +30,10 @@ impl Pages {
     }
 
     pub(crate) fn restore(checkpoint: &Checkpoint) -> Result<Self> {
-        let reader = checkpoint.part("pages")?;
+        Self::read(&checkpoint.part("pages")?)
+    }
+
+    pub(crate) fn read(reader: &PartReader) -> Result<Self> {
         let numbers: Vec<u32> = rmp_serde::from_slice(reader.metadata()).unwrap();
         let read = |number: u32| Ok((number, reader.read(&number.to_string())?.into()));
         Ok(Self {
