@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use stepwell_batch::Spec;
 
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 /// The part's metadata.
 #[derive(Default, Serialize, Deserialize)]
@@ -140,10 +140,27 @@ pub(crate) struct Chunk {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Segment {
-    #[serde(rename = "varied")]
-    pub ragged: bool,
+    /// Since version 2.
+    pub codec: Option<Codec>,
+    /// Version 1 has this in its place: true for strings, and for frames in LZ4.
+    #[serde(default, skip_serializing)]
+    pub varied: bool,
     /// The row that each piece ends before, and the number of its blob.
     pub pieces: Vec<(usize, u64)>,
+}
+
+/// How the rows of a segment are encoded.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Codec {
+    /// Rows of one size, as they were added.
+    Raw,
+    /// Each string after its length.
+    Strings,
+    /// Each row alone in LZ4, as version 1 compressed them.
+    Lz4,
+    /// Each row as its difference from an earlier one.
+    Delta,
 }
 
 /// The blob of a ragged piece that holds the size of each row.

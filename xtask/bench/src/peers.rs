@@ -36,9 +36,10 @@ fn run(bench: &mut Bench, suite: &str) -> Result<()> {
     Ok(())
 }
 
-/// Under `--peers`, the folder of recorded Atari frames, or why there are none.
-pub(crate) fn atari_frames(bench: &Bench) -> Option<Result<PathBuf>> {
-    let (mut python, folder) = (module(bench, "peers.atari_frames")?, bench.folder().join("atari"));
+/// Under `--peers`, the folder of the frames that `SOURCE_frames.py` records, or why there are none.
+pub(crate) fn recorded_frames(bench: &Bench, source: &str) -> Option<Result<PathBuf>> {
+    let mut python = module(bench, &format!("peers.{source}_frames"))?;
+    let folder = bench.folder().join(source);
     Some(python.arg(&folder).status().map_err(Into::into).and_then(|status| {
         ensure!(status.success(), "not installed, or it cannot record frames ({status})");
         Ok(folder)

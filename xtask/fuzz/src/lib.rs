@@ -9,6 +9,7 @@ mod batch;
 mod checkpoint;
 mod corpus;
 mod dreamer;
+mod frames;
 mod llvm;
 
 use std::path::{Path, PathBuf};
@@ -29,11 +30,12 @@ pub struct Target {
 }
 
 /// All targets.
-pub const TARGETS: [Target; 5] = [
+pub const TARGETS: [Target; 6] = [
     Target { name: "batch", seeds: batch::seeds, run: batch::run },
     Target { name: "checkpoint", seeds: checkpoint::seeds, run: checkpoint::run },
     Target { name: "corpus", seeds: corpus::seeds, run: corpus::run },
     Target { name: "dreamer", seeds: dreamer::seeds, run: dreamer::run },
+    Target { name: "frames", seeds: frames::seeds, run: frames::run },
     Target { name: "llvm", seeds: llvm::seeds, run: llvm::run },
 ];
 

@@ -55,6 +55,11 @@ fn dreamer_files_survive() {
 }
 
 #[test]
+fn compressed_frames_survive() {
+    survives("frames", 2000);
+}
+
+#[test]
 fn llvm_streams_survive() {
     survives("llvm", 500);
 }

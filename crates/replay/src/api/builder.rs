@@ -156,10 +156,10 @@ impl Builder {
         self
     }
 
-    /// Compresses `keys` without loss, each step by itself with LZ4.
+    /// Compresses `keys` without loss, by storing what changes from one of a writer's steps to the next.
     ///
-    /// The writer's thread compresses a chunk when it is full, and the gathering thread decodes just
-    /// the steps sampled. What does not shrink is kept as it is, as are strings and keys of up to 64 bytes.
+    /// Each add compresses its own steps, and the gathering thread decodes a few steps more than it
+    /// samples. What does not shrink is kept as it is, as are strings and keys of up to 64 bytes.
     pub fn compress(mut self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.0.choices.compressed.extend(owned_keys(keys));
         self

@@ -4,7 +4,7 @@ use super::{Core, Locked, State};
 use crate::error::Result;
 use crate::index::LaneId;
 use crate::schema::Schema;
-use crate::store::{Budget, OpenChunk, SpillTurn, rows_of_next_chunk};
+use crate::store::{Budget, OpenChunk, RawGroups, SpillTurn, rows_of_next_chunk};
 use crate::sync::Deadline;
 
 impl State {
@@ -34,12 +34,12 @@ impl Core {
             self.lock().counters.add_wait += time;
         }
         caught_up?;
-        chunk.take().into_iter().for_each(|full| self.seal_chunk(full));
-        *chunk = Some(self.open_chunk(lane)?);
+        let raw_groups = chunk.take().map(|full| self.seal_chunk(full)).unwrap_or_default();
+        *chunk = Some(self.open_chunk(lane, &raw_groups)?);
         Ok(())
     }
 
-    fn open_chunk(&self, lane: LaneId) -> Result<OpenChunk> {
+    fn open_chunk(&self, lane: LaneId, raw_groups: &RawGroups) -> Result<OpenChunk> {
         let (schema, mut spill_turn) = (self.schema(), self.storage.spill_turn());
         let mut state = self.lock();
         let timeline = state.index.timeline();
@@ -59,7 +59,7 @@ impl Core {
             self.spill_to_make_room(turn, rows)?;
             state = self.lock();
         }
-        self.storage.open(schema, &mut state.store, writer, rows)
+        self.storage.open(schema, &mut state.store, writer, rows, raw_groups)
     }
 
     /// Under a capacity in bytes, evicts until a chunk of `rows` fits.
@@ -98,22 +98,24 @@ impl Core {
     }
 
     /// Takes a chunk from its writer, which adds no more to it.
-    pub(crate) fn seal_chunk(&self, chunk: OpenChunk) {
+    pub(crate) fn seal_chunk(&self, chunk: OpenChunk) -> RawGroups {
         let number = chunk.number();
         drop(chunk);
         let _no_updates = self.read_permit(&Deadline::never());
         let mut state = self.lock();
         state.store.seal(self.schema(), number);
-        self.compact(state, number);
+        self.compact(state, number)
     }
 
     /// Puts a sealed chunk in its smallest form, and lets it be spilled. No update may run meanwhile.
-    pub(super) fn compact(&self, mut state: Locked<'_>, number: u32) {
-        let Some(chunk) = state.store.begin_compaction(number) else { return };
+    pub(super) fn compact(&self, mut state: Locked<'_>, number: u32) -> RawGroups {
+        let Some(chunk) = state.store.begin_compaction(number) else { return RawGroups::default() };
         drop(state);
         let compacted = self.storage.compact(self.schema(), chunk);
+        let raw_groups = RawGroups::of(self.schema(), &compacted);
         let may_spill = self.settings.spill_directory().is_some();
         self.lock().store.end_compaction(self.schema(), compacted, may_spill);
+        raw_groups
     }
 
     /// A copy of one group of the lane's newest row, wherever that is kept.

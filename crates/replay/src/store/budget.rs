@@ -1,5 +1,6 @@
 //! How a byte budget is divided, and how large chunks are.
 
+use super::codec::KEY_INTERVAL;
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::schema::Schema;
@@ -84,8 +85,11 @@ pub(crate) fn rows_of_next_chunk(
     let share = steps / writers;
     // Opening a chunk costs as much as adding some dozens of tiny steps, so those grow sooner.
     let wanted = (share / 8).max((share / 2).min(8192 / row_bytes)).max(512 / row_bytes);
-    // A chunk is compressed in one go, which should not hold its writer up for long.
-    let largest: usize = if schema.has_compressed_keys() { 1 << 20 } else { 4 << 20 };
+    let mut largest: usize = 4 << 20;
+    if schema.has_compressed_keys() {
+        // An open chunk counts as if nothing shrank, and one with a second key frame shrinks no better.
+        largest = KEY_INTERVAL.saturating_mul(row_bytes).clamp(1 << 20, largest);
+    }
     // Under a budget each is a mapping or a file of its own, and a process may have only so many.
     let largest = largest.max(budget.unwrap_or(0) >> 12);
     let affordable = budget.map_or(usize::MAX, |bytes| bytes / 16 / writers.max(4));

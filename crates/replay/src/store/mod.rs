@@ -5,7 +5,8 @@
 //! columns. It goes through these stages:
 //!
 //! 1. **Open.** Its writer appends rows through an [`OpenChunk`], while others read the earlier ones.
-//! 2. **Sealed.** It is compacted: segments are compressed, and unused room is given up.
+//!    Frames are compressed one by one as they come.
+//! 2. **Sealed.** It is compacted: unused room is given up, and frames that did not shrink become raw.
 //! 3. **Spilled**, if memory is short and the replay has a directory for that.
 //! 4. **Freed**, once the index has released all its rows.
 //!
@@ -17,6 +18,7 @@ mod chunks;
 mod codec;
 mod open;
 mod pieces;
+mod reader;
 mod save_buffer;
 mod segment;
 mod spill;
@@ -26,5 +28,6 @@ pub(crate) use budget::{Budget, rows_of_next_chunk};
 pub(crate) use chunks::{Segments, Store};
 pub(crate) use open::{OpenChunk, Placement};
 pub(crate) use pieces::{UnsavedPiece, UnsavedPieces};
+pub(crate) use reader::RowReader;
 pub(crate) use segment::Segment;
-pub(crate) use storage::{SpillTurn, Storage};
+pub(crate) use storage::{RawGroups, SpillTurn, Storage};

@@ -9,12 +9,13 @@ use parking_lot::RwLock;
 use smallvec::SmallVec;
 
 use super::chunks::{Segments, Store};
-use super::codec::Codec;
+use super::codec::{self, Encoder};
 use super::segment::{Bytes, Segment};
 use crate::error::Result;
+use crate::format::Codec;
 use crate::mem::copy::{self, Field};
-use crate::mem::{Appender, Ragged, uncached};
-use crate::schema::{CheckedSteps, Group, GroupKind, Schema};
+use crate::mem::{self, Appender, Ragged, uncached};
+use crate::schema::{CheckedSteps, Group, Schema};
 
 pub(crate) struct OpenChunk {
     number: u32,
@@ -27,6 +28,8 @@ pub(crate) struct OpenChunk {
 pub(super) enum OpenSegment {
     Numbers(Appender),
     Strings(Arc<RwLock<Ragged>>),
+    /// The one column of a compressed group.
+    Frames(Arc<RwLock<Ragged>>, Box<Encoder>),
 }
 
 /// Which of the steps being added goes to which row of a chunk.
@@ -37,11 +40,19 @@ pub(crate) struct Placement {
 }
 
 impl OpenSegment {
+    /// Goes on from the compressed `rows`.
+    pub(super) fn frames(group: &Group, rows: Arc<RwLock<Ragged>>) -> Result<Self> {
+        Ok(Self::Frames(rows, Box::new(codec::new_encoder(group.stride())?)))
+    }
+
     pub(super) fn segment(&self) -> Segment {
         match self {
             Self::Numbers(appender) => Segment::raw(appender.log()),
             Self::Strings(rows) => {
                 Segment { codec: Codec::Strings, bytes: Bytes::Ragged(rows.clone()) }
+            }
+            Self::Frames(rows, _) => {
+                Segment { codec: Codec::Delta, bytes: Bytes::Ragged(rows.clone()) }
             }
         }
     }
@@ -86,16 +97,20 @@ impl OpenChunk {
             OpenSegment::Strings(strings) => {
                 strings.read().ends().bytes_of(0..self.rows).len() > self.capacity * group.stride()
             }
-            OpenSegment::Numbers(_) => false,
+            OpenSegment::Numbers(_) | OpenSegment::Frames(..) => false,
         })
     }
 
-    /// The published rows of a group, or nothing if they are strings or can change.
+    /// A published row of a group, if it is at hand: not strings, and not one that can change or has
+    /// to be decoded.
     #[inline(always)]
-    pub(crate) fn published(&self, group: usize) -> &[u8] {
+    pub(crate) fn published_row(&self, group: usize, row: usize, stride: usize) -> Option<&[u8]> {
         match &self.segments[group] {
-            OpenSegment::Numbers(appender) => appender.published(),
-            OpenSegment::Strings(_) => &[],
+            OpenSegment::Numbers(appender) => {
+                appender.published().get(row * stride..(row + 1) * stride)
+            }
+            OpenSegment::Strings(_) => None,
+            OpenSegment::Frames(_, encoder) => encoder.last_frame(row),
         }
     }
 
@@ -111,10 +126,7 @@ impl OpenChunk {
     ) -> Result<()> {
         for (segment, group) in self.segments.iter_mut().zip(schema.groups()) {
             for member in group.members() {
-                let is_read_soon = |step| {
-                    group.kind() == GroupKind::Compressed
-                        || (member.column_before.is_some() && step >= compared_from)
-                };
+                let is_read_soon = |step| member.column_before.is_some() && step >= compared_from;
                 let mut target =
                     Target { segment, group, field: member.field, first_row: self.rows };
                 target.fill(steps, member.column, placements, is_read_soon)?;
@@ -200,6 +212,11 @@ impl Target<'_> {
                     put(strings, place.row, steps.value(column, size, place.step))?;
                 }
             }
+            OpenSegment::Frames(rows, encoder) => {
+                for place in placements {
+                    put_frame(rows, encoder, place.row, steps.value(column, size, place.step))?;
+                }
+            }
         }
         Ok(())
     }
@@ -212,15 +229,27 @@ impl Target<'_> {
                     appender.spare()[start + self.field.offset..][..self.field.size].fill(0);
                 }
                 OpenSegment::Strings(strings) => put(strings, place.row, &[])?,
+                OpenSegment::Frames(rows, encoder) => {
+                    put_frame(rows, encoder, place.row, &mem::filled(0, self.field.size)?)?
+                }
             }
         }
         Ok(())
     }
 }
 
-/// Makes `encoded` the row `row` of `strings`, and the last. So strings are staged in the order of their rows.
-fn put(strings: &RwLock<Ragged>, row: u32, encoded: &[u8]) -> Result<()> {
-    let mut strings = strings.write();
-    strings.truncate(row as usize);
-    strings.push(encoded)
+#[inline(never)]
+fn put_frame(rows: &RwLock<Ragged>, encoder: &mut Encoder, row: u32, frame: &[u8]) -> Result<()> {
+    let before = rows.read();
+    let encoded = encoder.encode(&|row| before.row(row), row as usize, frame);
+    drop(before);
+    put(rows, row, encoded.ok_or_else(codec::undecodable)?)
+}
+
+/// Makes `encoded` the row `row` of `rows`, and the last. So strings and compressed frames are staged in
+/// the order of their rows.
+fn put(rows: &RwLock<Ragged>, row: u32, encoded: &[u8]) -> Result<()> {
+    let mut rows = rows.write();
+    rows.truncate(row as usize);
+    rows.push(encoded)
 }

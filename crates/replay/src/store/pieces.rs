@@ -20,11 +20,10 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use stepwell_streams::checkpoint::Snapshot;
 
-use super::codec::Codec;
 use super::save_buffer::SaveBuffer;
 use super::segment::Segment;
 use crate::error::Result;
-use crate::format::{self, sizes_blob};
+use crate::format::{self, Codec, sizes_blob};
 use crate::mem::words;
 use crate::schema::{Group, GroupKind, Schema};
 
@@ -122,7 +121,11 @@ impl Pieces {
                 listed.push((piece.end, blob));
                 start = piece.end;
             }
-            saved.push(format::Segment { ragged: segment.codec != Codec::Raw, pieces: listed });
+            saved.push(format::Segment {
+                codec: Some(segment.codec),
+                varied: false,
+                pieces: listed,
+            });
         }
         saved
     }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::codec::{self, Codec};
+use super::codec;
 use super::spill::SpillFile;
 use crate::error::Result;
+use crate::format::Codec;
 use crate::mem::{self, Log, Ragged, RowEnds};
 
 /// Clones share the rows.
@@ -76,40 +77,17 @@ impl Segment {
         self.with_row_ends(|ends| ends.bytes_of(rows)).unwrap_or(raw)
     }
 
+    /// The rows as they are kept that it takes to read `rows`. The first range may be empty.
+    pub(super) fn rows_needed_for(&self, rows: Range<usize>) -> [Range<usize>; 2] {
+        if self.codec == Codec::Delta { codec::needed_for(rows) } else { [0..0, rows] }
+    }
+
     /// Asks the system to start reading `rows`, if they are in a file.
     pub(crate) fn start_reading(&self, rows: Range<usize>, stride: usize) {
-        if let Some(file) = self.file() {
+        let Some(file) = self.file() else { return };
+        for rows in self.rows_needed_for(rows).into_iter().filter(|rows| !rows.is_empty()) {
             file.start_reading(self.bytes_of(rows, stride));
         }
-    }
-
-    /// Fills `out` with whole rows of `stride` bytes, from row `first` on.
-    pub(crate) fn read(&self, first: usize, stride: usize, out: &mut [u8]) -> Result<()> {
-        let rows = first..first + out.len() / stride;
-        match (self.codec, &self.bytes) {
-            (Codec::Raw, _) => self.read_bytes(first * stride, out),
-            _ => self.for_each_encoded_row(rows, |index, encoded| {
-                codec::decompress(encoded, &mut out[index * stride..][..stride])
-            }),
-        }
-    }
-
-    /// Fills `out` with the strings of `rows`.
-    pub(crate) fn read_strings(&self, rows: Range<usize>, out: &mut [String]) -> Result<()> {
-        let per_row = out.len() / rows.len();
-        self.for_each_encoded_row(rows, |index, encoded| {
-            mem::decode_strings(encoded, &mut out[index * per_row..][..per_row])
-        })
-    }
-
-    /// A copy of one row as it was staged: decompressed, but with strings still encoded.
-    pub(crate) fn copy_of_row(&self, row: usize, stride: usize) -> Result<Vec<u8>> {
-        if self.codec == Codec::Strings {
-            return self.copy_as_kept(row..row + 1, stride);
-        }
-        let mut bytes = mem::filled(0, stride)?;
-        self.read(row, stride, &mut bytes)?;
-        Ok(bytes)
     }
 
     /// A copy of `rows` in the segment's codec, end to end.
@@ -120,7 +98,7 @@ impl Segment {
         Ok(copy)
     }
 
-    fn read_bytes(&self, offset: usize, out: &mut [u8]) -> Result<()> {
+    pub(super) fn read_bytes(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         let mut copy_from = |bytes: &[u8]| out.copy_from_slice(&bytes[offset..][..out.len()]);
         match &self.bytes {
             Bytes::Log(log) => log.read(copy_from),
@@ -128,24 +106,6 @@ impl Segment {
             Bytes::File(file) => file.read(offset, out)?,
         }
         Ok(())
-    }
-
-    /// Calls `visit` with each of `rows` in the segment's codec, and its place among them.
-    fn for_each_encoded_row(
-        &self,
-        rows: Range<usize>,
-        mut visit: impl FnMut(usize, &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        if let Bytes::Ragged(ragged) = &self.bytes {
-            let ragged = ragged.read();
-            return rows.enumerate().try_for_each(|(index, row)| visit(index, ragged.row(row)));
-        }
-        let (start, copy) =
-            (self.bytes_of(rows.clone(), 0).start, self.copy_as_kept(rows.clone(), 0)?);
-        rows.enumerate().try_for_each(|(index, row)| {
-            let bytes = self.bytes_of(row..row + 1, 0);
-            visit(index, &copy[bytes.start - start..bytes.end - start])
-        })
     }
 
     /// Replaces bytes of an updatable segment.

@@ -2,20 +2,21 @@
 
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use stepwell_streams::checkpoint::PartReader;
 
 use super::budget::Budget;
 use super::chunks::{Detached, Store};
-use super::codec::{self, Codec};
+use super::codec;
 use super::open::{OpenChunk, OpenSegment};
 use super::pieces::Pieces;
+use super::reader::RowReader;
 use super::save_buffer::SaveBuffer;
 use super::segment::{Bytes, Segment};
 use super::spill::SpillFolder;
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::format::{self, sizes_blob};
+use crate::format::{self, Codec, sizes_blob};
 use crate::mem::{Appender, Pool, Ragged, SlabSizes, words};
 use crate::schema::{Group, GroupKind, Schema};
 
@@ -28,6 +29,22 @@ pub(crate) struct Storage {
 
 /// The right to spill, which one thread has at a time.
 pub(crate) struct SpillTurn<'a>(MutexGuard<'a, SpillFolder>);
+
+/// The compressed groups whose frames did not shrink in a writer's last chunk.
+///
+/// Its next chunk keeps those raw, so that noise costs only one look at each chunk, when it is sealed.
+#[derive(Default)]
+pub(crate) struct RawGroups(Vec<usize>);
+
+impl RawGroups {
+    pub(crate) fn of(schema: &Schema, compacted: &Detached) -> Self {
+        let is_raw = |&group: &usize| {
+            schema.groups()[group].kind() == GroupKind::Compressed
+                && compacted.segments[group].codec == Codec::Raw
+        };
+        Self((0..schema.groups().len()).filter(is_raw).collect())
+    }
+}
 
 /// A chunk's rows as they were read from a checkpoint.
 pub(crate) struct LoadedChunk {
@@ -71,12 +88,16 @@ impl Storage {
         store: &mut Store,
         writer: u64,
         capacity: usize,
+        raw_groups: &RawGroups,
     ) -> Result<OpenChunk> {
-        let open = |group: &Group| match group.kind() {
+        let open = |(number, group): (usize, &Group)| match group.kind() {
+            GroupKind::Compressed if !raw_groups.0.contains(&number) => {
+                OpenSegment::frames(group, Arc::default())
+            }
             GroupKind::Strings => Ok(OpenSegment::Strings(Arc::default())),
             _ => self.appender(group, capacity).map(OpenSegment::Numbers),
         };
-        let segments = schema.groups().iter().map(open).collect::<Result<Vec<_>>>()?;
+        let segments = schema.groups().iter().enumerate().map(open).collect::<Result<Vec<_>>>()?;
         let number = store.open(schema, writer, OpenChunk::segments_of(&segments), capacity);
         Ok(OpenChunk::new(number, segments, 0, capacity))
     }
@@ -87,6 +108,8 @@ impl Storage {
     }
 
     /// A sealed chunk in its smallest form, or as it is if there is no memory for that.
+    ///
+    /// Compacting it again changes nothing, so a restored chunk counts toward a budget as it did.
     pub(crate) fn compact(&self, schema: &Schema, chunk: Detached) -> Detached {
         let (mut compacted, rows) = (chunk.clone(), chunk.rows);
         compacted.capacity = chunk.capacity.min(rows.next_power_of_two());
@@ -109,9 +132,9 @@ impl Storage {
         match &segment.bytes {
             Bytes::Log(log) => log.read(|raw| {
                 if group.kind() == GroupKind::Compressed
-                    && let Some((codec, compressed)) = codec::compress(raw, group.stride())?
+                    && let Some(compressed) = codec::compress(raw, group.stride())?
                 {
-                    return Ok(Segment::encoded(codec, compressed));
+                    return Ok(Segment::encoded(Codec::Delta, compressed));
                 }
                 if log.capacity() == capacity * group.stride() {
                     return Ok(segment.clone());
@@ -122,12 +145,30 @@ impl Storage {
                 Ok(Segment::raw(smaller.log()))
             }),
             Bytes::Ragged(ragged) => {
-                let mut ragged = ragged.write();
-                ragged.truncate(rows);
-                ragged.shrink().map(|()| segment.clone())
+                ragged.write().truncate(rows);
+                if segment.codec == Codec::Delta
+                    && !codec::is_worth_keeping(&ragged.read(), group.stride())
+                {
+                    return Ok(Segment::raw(self.decode(segment, group, rows, capacity)?.log()));
+                }
+                ragged.write().shrink().map(|()| segment.clone())
             }
             Bytes::File(_) => Ok(segment.clone()),
         }
+    }
+
+    /// The first `rows` of a compressed segment, in a block with room for `capacity`.
+    fn decode(
+        &self,
+        segment: &Segment,
+        group: &Group,
+        rows: usize,
+        capacity: usize,
+    ) -> Result<Appender> {
+        let (mut appender, bytes) = (self.appender(group, capacity)?, rows * group.stride());
+        RowReader::new(group.stride()).read(segment, 0, &mut appender.spare()[..bytes])?;
+        appender.publish(bytes);
+        Ok(appender)
     }
 
     /// Reads a saved chunk, which is to go on being filled if it `is_open`.
@@ -141,48 +182,50 @@ impl Storage {
         let (segments, open_segments, pieces) = Default::default();
         let mut loaded = LoadedChunk { segments, open_segments, pieces };
         for (group, segment) in schema.groups().iter().zip(&saved.segments) {
-            let is_strings = group.kind() == GroupKind::Strings;
-            let codec = if is_strings { Codec::Strings } else { Codec::Lz4 };
-            let encoded = (segment.ragged || is_strings).then(|| load_ragged(part, segment));
-            let encoded = encoded.transpose()?.map(|rows| Segment::encoded(codec, rows));
-            // Compressed rows stay so, unless they have to be written to.
-            let is_decoded = !is_strings && (is_open || group.kind().is_updatable());
-            loaded.pieces.push_saved(Some(segment).filter(|_| encoded.is_none() || !is_decoded));
-            let open = match encoded {
-                Some(Segment { bytes: Bytes::Ragged(strings), .. }) if is_strings => {
-                    OpenSegment::Strings(strings)
+            let codec = saved_codec(group, segment)?;
+            let load_ragged = || load_ragged(part, segment).map(|rows| Arc::new(RwLock::new(rows)));
+            let open = match codec {
+                Codec::Raw => OpenSegment::Numbers(self.load_raw(part, group, saved, segment)?),
+                Codec::Strings => OpenSegment::Strings(load_ragged()?),
+                Codec::Delta if is_open && group.kind() == GroupKind::Compressed => {
+                    OpenSegment::frames(group, load_ragged()?)?
                 }
-                Some(compressed) if !is_decoded => {
-                    loaded.segments.push(compressed);
-                    continue;
-                }
-                encoded => {
-                    OpenSegment::Numbers(self.load_raw(part, group, saved, segment, encoded)?)
+                Codec::Delta | Codec::Lz4 => {
+                    let compressed = Segment { codec, bytes: Bytes::Ragged(load_ragged()?) };
+                    // Compressed rows stay so, unless raw ones have to be written among them.
+                    if !is_open && !group.kind().is_updatable() {
+                        loaded.pieces.push_saved(Some(segment));
+                        loaded.segments.push(compressed);
+                        continue;
+                    }
+                    OpenSegment::Numbers(self.decode(
+                        &compressed,
+                        group,
+                        saved.rows,
+                        saved.capacity,
+                    )?)
                 }
             };
+            loaded.pieces.push_saved(Some(segment).filter(|_| open.segment().codec == codec));
             loaded.segments.push(open.segment());
             loaded.open_segments.push(open);
         }
         Ok(loaded)
     }
 
-    /// Reads a segment straight into its block, or decodes it there from `encoded`.
+    /// Reads a segment straight into its block.
     fn load_raw(
         &self,
         part: &PartReader,
         group: &Group,
         chunk: &format::Chunk,
         segment: &format::Segment,
-        encoded: Option<Segment>,
     ) -> Result<Appender> {
         let (mut appender, stride) = (self.appender(group, chunk.capacity)?, group.stride());
         let mut start = 0;
         for &(end, blob) in &segment.pieces {
             let rows = &mut appender.spare()[start * stride..end * stride];
-            match &encoded {
-                Some(encoded) => encoded.read(start, stride, rows)?,
-                None => part.read_into(&blob.to_string(), rows)?,
-            }
+            part.read_into(&blob.to_string(), rows)?;
             start = end;
         }
         appender.publish(chunk.rows * stride);
@@ -195,6 +238,19 @@ impl Drop for Storage {
         // Saves and borrowed rows may keep the pool alive.
         self.pool.stop_recycling();
     }
+}
+
+fn saved_codec(group: &Group, segment: &format::Segment) -> Result<Codec> {
+    let is_strings = group.kind() == GroupKind::Strings;
+    let codec = segment.codec.unwrap_or(match (segment.varied, is_strings) {
+        (false, _) => Codec::Raw,
+        (true, true) => Codec::Strings,
+        (true, false) => Codec::Lz4,
+    });
+    if is_strings != (codec == Codec::Strings) {
+        return Err(Error::damaged("strings are saved as numbers, or numbers as strings"));
+    }
+    Ok(codec)
 }
 
 fn load_ragged(part: &PartReader, segment: &format::Segment) -> Result<Ragged> {

@@ -1,4 +1,4 @@
-"""Records random play of five Atari games, as the frames that a DQN agent sees.
+"""Records random play of ten Atari games, as the frames that a DQN agent sees.
 
 Each game becomes FOLDER/NAME.u8: grey 84 x 84 frames, end to end. As usual, an action is
 repeated for four frames and the last two are merged by their maximum.
@@ -13,6 +13,7 @@ import numpy as np
 from ale_py import ALEInterface, LoggerMode, roms
 
 GAMES = ["pong", "breakout", "seaquest", "ms_pacman", "space_invaders"]
+OTHER_GAMES = ["enduro", "riverraid", "qbert", "beam_rider", "road_runner"]
 FRAMES = 5000
 
 
@@ -40,7 +41,7 @@ def record(game: str) -> bytes:
 def main(folder: Path) -> None:
     ALEInterface.setLoggerMode(LoggerMode.Error)
     folder.mkdir(parents=True, exist_ok=True)
-    for game in GAMES:
+    for game in GAMES + OTHER_GAMES:
         path = folder / f"{game}.u8"
         if not path.exists() or path.stat().st_size != FRAMES * 84 * 84:
             path.write_bytes(record(game))

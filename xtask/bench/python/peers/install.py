@@ -17,12 +17,18 @@ from .catalog import LIMIT, OURS, ROOT, SUITES
 
 PINS = Path(__file__).parent.parent / "pins.txt"
 STATE = Path(sys.prefix, "peers.json")
-ATARI_ROW = "memory/atari_sample"
+# The rows that replay recorded frames, and what records them.
+RECORDERS = {
+    "memory/atari_sample": "ale-py",
+    "memory/atari_other_sample": "ale-py",
+    "memory/crafter_sample": "crafter",
+}
 
 # What each name needs, in order, at the versions of pins.txt.
 PACKAGES = {
     "ale-py": ["ale-py", "opencv-python-headless"],
     "cpprb": ["cpprb"],
+    "crafter": ["crafter"],
     "embodied": ["elements", "zerofun", "cloudpickle", "embodied"],
     "numba": ["numba"],
     "ray": ["ray"],
@@ -105,7 +111,7 @@ def _install(peer: str, pins: dict[str, str]) -> None:
 
 
 def main(part: str) -> None:
-    needed = {"ale-py"} if part in ATARI_ROW else set()
+    needed = {recorder for row, recorder in RECORDERS.items() if part in row}
     for suite in SUITES.values():
         for row in suite.matching(part).values():
             needed |= {*row.entrants(), *suite.needs}

@@ -7,7 +7,8 @@ use super::bare::{Dice, Pages};
 use crate::harness::{Bench, race};
 use crate::row::Row;
 
-pub(crate) const FRAME: usize = 84 * 84;
+pub(crate) const SHAPE: [usize; 2] = [84, 84];
+pub(crate) const FRAME: usize = SHAPE[0] * SHAPE[1];
 /// The steps of an episode, which has one frame more.
 const EPISODE: usize = 999;
 
@@ -17,27 +18,28 @@ pub(crate) fn builder() -> Builder {
 
 /// Episodes that show `frames` in order, and from the start again when those run out.
 pub(crate) struct Play<'a> {
-    frames: &'a [[u8; FRAME]],
+    frames: Vec<&'a [u8]>,
     shown: usize,
     step: Batch,
 }
 
 impl<'a> Play<'a> {
-    pub(crate) fn new(frames: &'a [u8]) -> Result<Self> {
-        let frame = || Tensor::from_vec(&[84, 84], vec![0u8; FRAME]);
+    pub(crate) fn new(frames: &'a [u8], shape: &[usize]) -> Result<Self> {
+        let size = shape.iter().product();
+        let frame = || Tensor::from_vec(shape, vec![0u8; size]);
         let step = batch! {
             "obs" => frame()?, "action" => 0i64, "reward" => 1.0f32,
             "terminated" => false, "truncated" => false, "next/obs" => frame()?,
         };
-        Ok(Self { frames: frames.as_chunks().0, shown: 0, step })
+        Ok(Self { frames: frames.chunks_exact(size).collect(), shown: 0, step })
     }
 
     pub(crate) fn add(&mut self, writer: &mut Writer, steps: usize) -> Result<()> {
         for _ in 0..steps {
             let last = self.shown % (EPISODE + 1) == EPISODE - 1;
-            self.step.set_elements("obs", &self.frames[self.shown % self.frames.len()])?;
+            self.step.set_elements("obs", self.frames[self.shown % self.frames.len()])?;
             self.step
-                .set_elements("next/obs", &self.frames[(self.shown + 1) % self.frames.len()])?;
+                .set_elements("next/obs", self.frames[(self.shown + 1) % self.frames.len()])?;
             self.step.set_scalar("terminated", last)?;
             writer.add(&self.step)?;
             self.shown += 1 + usize::from(last);
@@ -46,11 +48,11 @@ impl<'a> Play<'a> {
     }
 
     /// Checks the newest frame of each sampled stack.
-    pub(crate) fn check(&self, batch: &Batch) -> Result<()> {
+    fn check(&self, batch: &Batch) -> Result<()> {
         let stacks = batch.as_slice::<u8>("obs")?.chunks(4 * FRAME);
         for (id, stack) in StepId::from_tensor(batch.get("step_id")?)?.into_iter().zip(stacks) {
             ensure!(
-                stack[3 * FRAME..] == self.frames[(id.index() as usize - 1) % self.frames.len()],
+                stack[3 * FRAME..] == *self.frames[(id.index() as usize - 1) % self.frames.len()],
                 "a wrong frame"
             );
         }
@@ -63,7 +65,7 @@ pub(super) fn run(bench: &mut Bench) -> Result<()> {
         return Ok(());
     }
     let (stored, frames) = (bench.scaled(50_000, 200_000), Dice(6).bytes(11 * FRAME));
-    let (replay, mut play) = (builder().build()?, Play::new(&frames)?);
+    let (replay, mut play) = (builder().build()?, Play::new(&frames, &SHAPE)?);
     play.add(&mut replay.writer(), stored)?;
     play.check(&replay.sample(32)?)?;
 

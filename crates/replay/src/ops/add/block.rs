@@ -49,8 +49,10 @@ impl Block {
             }
             _ => 0,
         };
-        // Strings fill a chunk by their length, which is looked at between blocks.
-        let is_one_time_step = environments.len() > 1 || schema.has_strings();
+        // Strings fill a chunk by their length, which is looked at between blocks. They and compressed
+        // frames are also staged in the order of their rows.
+        let is_one_time_step =
+            environments.len() > 1 || schema.has_strings() || schema.has_compressed_keys();
         let steps_per_chunk =
             if is_one_time_step { 1 } else { MOST_STEPS.min(kinds.len() - first) };
         self.placements.clear();

@@ -107,8 +107,9 @@ pub(super) fn check_continuity(
             }
             let given = steps.value(before, field.size, step);
             let in_open_chunk = || {
-                let start = environment.newest_row? as usize * stride + field.offset;
-                chunks[number].as_ref()?.published(group).get(start..start + field.size)
+                let row = environment.newest_row? as usize;
+                let row = chunks[number].as_ref()?.published_row(group, row, stride)?;
+                Some(&row[field.offset..][..field.size])
             };
             let follows = match previous_step(kinds, step, environments.len()) {
                 Some(previous) => copy::same(steps.value(after, field.size, previous), given),

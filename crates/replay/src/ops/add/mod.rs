@@ -253,7 +253,7 @@ impl Adder {
 impl Drop for Adder {
     fn drop(&mut self) {
         let core = self.shared.core();
-        self.chunks.drain(..).flatten().for_each(|chunk| core.seal_chunk(chunk));
+        self.chunks.drain(..).flatten().for_each(|chunk| _ = core.seal_chunk(chunk));
         core.close_writer(self.name.as_deref(), self.environments.iter().map(|own| own.lane));
     }
 }

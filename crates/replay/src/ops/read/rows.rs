@@ -9,7 +9,7 @@ use crate::id::Run;
 use crate::mem::copy::{self, Field};
 use crate::mem::{Pool, prefetch, uncached};
 use crate::schema::Schema;
-use crate::store::{Segment, Segments};
+use crate::store::{RowReader, Segment, Segments};
 use crate::sync::run_on_threads;
 
 /// A copy has to be this long for each thread before starting one pays.
@@ -72,15 +72,16 @@ impl<'a> GroupRows<'a> {
     }
 
     fn copy(&self, runs: &[Run], mut out: &mut [u8]) -> Result<()> {
+        let reader = &mut RowReader::new(self.stride);
         for &run in runs {
             let target = out.split_off_mut(..run.len as usize * self.stride);
-            self.copy_run(run, target.expect("the runs fill the output"))?;
+            self.copy_run(reader, run, target.expect("the runs fill the output"))?;
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn copy_run(&self, run: Run, target: &mut [u8]) -> Result<()> {
+    fn copy_run(&self, reader: &mut RowReader<'a>, run: Run, target: &mut [u8]) -> Result<()> {
         if let Some(rows) = self.rows_in_place(run).filter(|_| !self.is_uncached) {
             copy::short(target, rows);
             return Ok(());
@@ -91,7 +92,7 @@ impl<'a> GroupRows<'a> {
                 let bytes = run.rows().start * self.stride..run.rows().end * self.stride;
                 log.read(|rows| uncached::copy(target, &rows[bytes]));
             }
-            Some((segment, _)) => segment.read(run.row as usize, self.stride, target)?,
+            Some((segment, _)) => reader.read(segment, run.row as usize, target)?,
         }
         Ok(())
     }
@@ -102,6 +103,7 @@ impl<'a> GroupRows<'a> {
         &self,
         [(first_runs, first), (second_runs, second)]: [(&[Run], &mut [u8]); 2],
     ) -> Result<()> {
+        let reader = &mut RowReader::new(self.stride);
         let bytes = |rows: u32| rows as usize * self.stride;
         let (mut first_runs, mut first_end, mut second_end) = (first_runs.iter(), 0, 0);
         // The run that `first` ends with so far.
@@ -112,13 +114,13 @@ impl<'a> GroupRows<'a> {
             while first_end < second_end
                 && let Some(&own) = first_runs.next()
             {
-                self.copy_run(own, &mut first[first_end..][..bytes(own.len)])?;
+                self.copy_run(reader, own, &mut first[first_end..][..bytes(own.len)])?;
                 (first_end, latest) = (first_end + bytes(own.len), own);
             }
             let common = run.row.max(latest.row)..(run.row + run.len).min(latest.row + latest.len);
             let is_costly = || self.segment(run).is_some_and(|segment| segment.log().is_none());
             if run.chunk != latest.chunk || common.is_empty() || !is_costly() {
-                self.copy_run(run, target)?;
+                self.copy_run(reader, run, target)?;
                 continue;
             }
             let (before, rest) = target.split_at_mut(bytes(common.start - run.row));
@@ -129,6 +131,7 @@ impl<'a> GroupRows<'a> {
             for (row, target) in [(run.row, before), (common.end, after)] {
                 if !target.is_empty() {
                     self.copy_run(
+                        reader,
                         Run { row, len: (target.len() / self.stride) as u32, ..run },
                         target,
                     )?;

@@ -24,7 +24,12 @@ const REPEATS: [(u128, usize); WIDE] = {
 };
 
 /// Decodes `block`, which must fill `out` exactly.
-pub(crate) fn decode(mut block: &[u8], out: &mut [u8]) -> Option<()> {
+pub(super) fn decode(block: &[u8], out: &mut [u8]) -> Option<()> {
+    (decode_within(block, out)? == out.len()).then_some(())
+}
+
+/// Decodes `block` into the start of `out`, and returns its length. May change the rest too.
+pub(super) fn decode_within(mut block: &[u8], out: &mut [u8]) -> Option<usize> {
     let mut at = 0;
     loop {
         let token = *block.split_off_first()?;
@@ -35,7 +40,7 @@ pub(crate) fn decode(mut block: &[u8], out: &mut [u8]) -> Option<()> {
         }
         (at, block) = (at + literals, &block[literals..]);
         let Some((offset, rest)) = block.split_first_chunk() else {
-            return (block.is_empty() && at == out.len()).then_some(());
+            return block.is_empty().then_some(at);
         };
         block = rest;
         let offset = usize::from(u16::from_le_bytes(*offset));
