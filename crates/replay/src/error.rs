@@ -172,18 +172,28 @@ impl From<stepwell_batch::Error> for Error {
     }
 }
 
+/// A timeout and an interrupt keep their kind, and a replay's own error comes back as it was.
 impl From<stepwell_streams::Error> for Error {
     fn from(error: stepwell_streams::Error) -> Self {
-        Self::Checkpoint(Arc::new(error))
+        match (error.downcast_ref::<Self>(), &error) {
+            (Some(own), _) => own.clone(),
+            (None, stepwell_streams::Error::Interrupted) => Self::Interrupted,
+            (None, stepwell_streams::Error::Timeout(_)) => {
+                Self::Timeout { waiting_for: "a stream" }
+            }
+            (None, _) => Self::Checkpoint(Arc::new(error)),
+        }
     }
 }
 
-/// A closed replay ends its samplers' streams. Other errors can be had back with `downcast_ref`.
+/// A closed replay ends its samplers' streams, and a timeout and an interrupt keep their kind. A timeout
+/// and all other errors can be had back with `downcast_ref`.
 impl From<Error> for stepwell_streams::Error {
     fn from(error: Error) -> Self {
         match error {
             Error::Closed => Self::End,
             Error::Interrupted => Self::Interrupted,
+            Error::Timeout { .. } => Self::Timeout(error.into()),
             other => Self::other(other),
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use stepwell_batch::{DType, Tensor};
 
-use crate::error::{Result, require};
+use crate::error::{Error, Result};
 
 const INDEX_BITS: u32 = 56;
 const WRITER_BITS: u32 = 40;
@@ -48,16 +48,35 @@ impl StepId {
     }
 
     /// The ids in a `u64[..., 2]` tensor, in row-major order.
+    ///
+    /// It also takes the same bytes as `i64[..., 2]`, which suits torch, and as `u32[..., 4]` or
+    /// `i32[..., 4]`, which suit JAX. So does every call that takes ids.
     pub fn from_tensor(ids: &Tensor) -> Result<Vec<Self>> {
-        let fits = ids.dtype() == DType::U64 && ids.shape().last() == Some(&2);
-        require(
-            fits,
-            "ids",
-            "step ids, u64[..., 2]",
-            format_args!("{}{:?}", ids.dtype(), ids.shape()),
-        )?;
+        require_ids(ids)?;
         let ids = ids.to_contiguous()?;
-        Ok(ids.as_slice::<u64>()?.as_chunks().0.iter().map(|&words| Self::from(words)).collect())
+        let (ids, _) = ids.as_bytes().expect("it was made contiguous").as_chunks::<16>();
+        Ok(ids.iter().map(|&bytes| Self::from(bytemuck::cast::<_, [u64; 2]>(bytes))).collect())
+    }
+
+    /// The same ids in another of the forms that [`from_tensor`](Self::from_tensor) takes.
+    ///
+    /// ```
+    /// use stepwell_replay::{DType, Replay, StepId, batch};
+    ///
+    /// let replay = Replay::builder().build()?;
+    /// replay.writer().add(&batch! { "x" => 1u8 })?;
+    /// let ids = StepId::recast(replay.sample(8)?.get("step_id")?, DType::I32)?;
+    /// assert_eq!(ids.shape(), [8, 4]);
+    /// assert_eq!(StepId::from_tensor(&ids)?[0].replay(), replay.identity());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn recast(ids: &Tensor, dtype: DType) -> Result<Tensor> {
+        require_ids(ids)?;
+        let words = words_of_id(dtype)
+            .ok_or_else(|| Error::invalid("dtype", "u64, i64, u32 or i32", dtype))?;
+        let shape = [&ids.shape()[..ids.rank() - 1], &[words]].concat();
+        let ids = ids.to_contiguous()?;
+        Ok(Tensor::from_bytes(dtype, &shape, ids.as_bytes().expect("it was made contiguous"))?)
     }
 
     /// The [identity](crate::Replay::identity) of its replay, or 0 for padding.
@@ -66,9 +85,10 @@ impl StepId {
         (self.0 >> (INDEX_BITS + WRITER_BITS)) as u32
     }
 
+    /// Whether it stands for padding, and not for a step.
     #[inline]
-    pub(crate) fn is_padding(self) -> bool {
-        self.replay() == 0
+    pub fn is_padding(self) -> bool {
+        self.0 == 0
     }
 
     /// The number of its writer. Writers count from 0, in the order in which they were made.
@@ -82,6 +102,30 @@ impl StepId {
     #[inline]
     pub fn index(self) -> u64 {
         self.0 as u64 & ((1 << INDEX_BITS) - 1)
+    }
+}
+
+/// The length of the last axis of ids in `dtype`, if they have such a form.
+pub(crate) fn words_of_id(dtype: DType) -> Option<usize> {
+    match dtype {
+        DType::U64 | DType::I64 => Some(2),
+        DType::U32 | DType::I32 => Some(4),
+        _ => None,
+    }
+}
+
+fn require_ids(ids: &Tensor) -> Result<()> {
+    let expected = "step ids, u64[..., 2], or their bytes as i64[..., 2] or u32[..., 4]";
+    match (words_of_id(ids.dtype()), ids.shape().last()) {
+        (Some(words), Some(&len)) if words == len => Ok(()),
+        (Some(4), Some(2)) => {
+            let got = format_args!(
+                "{ids}. JAX narrows ids to 32 bits unasked, and no cast brings them back: view them \
+                 as u32[..., 4] before they go to a device"
+            );
+            Err(Error::invalid("ids", expected, got))
+        }
+        _ => Err(Error::invalid("ids", expected, ids)),
     }
 }
 

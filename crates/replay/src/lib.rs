@@ -70,7 +70,8 @@ pub use crate::api::{
     Builder, Pinned, Positions, Replay, Sampler, VectorStep, VectorWriter, Writer,
 };
 pub use crate::config::{
-    Autoreset, Capacity, Hindsight, Role, SamplesPerInsert, StepPriorities, Transitions, Windows,
+    Autoreset, Capacity, Hindsight, NEXT, Role, SamplesPerInsert, StepPriorities, Transitions,
+    Windows, covers_key,
 };
 pub use crate::core::{Stats, Usage};
 pub use crate::error::{Error, Result};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use stepwell_batch::{Batch, Spec, Tensor};
 use stepwell_streams::checkpoint::{Lineage, Part, Snapshot};
 
-use crate::config::Capacity;
+use crate::config::{Capacity, Role};
 use crate::core::{Stats, Usage};
 use crate::error::Result;
 use crate::index::{Episode, Index};
@@ -30,6 +30,22 @@ impl Replay {
         self.len() == 0
     }
 
+    /// The windows in the [online queue](crate::Windows::online), which training samples take first.
+    ///
+    /// ```
+    /// use stepwell_replay::{Replay, Windows, batch};
+    ///
+    /// let replay = Replay::builder().windows(Windows::new(2).online()).build()?;
+    /// replay.writer().add_many(&batch! { "x" => [0u8, 1, 2, 3, 4] })?;
+    /// assert_eq!(replay.online_len(), 2);
+    /// assert_eq!(replay.sample(1)?.as_slice::<u8>("x")?, [1, 2]);
+    /// assert_eq!(replay.online_len(), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn online_len(&self) -> usize {
+        self.0.core().ask(Index::online_len)
+    }
+
     /// The spec of one step, once it has been given or a step has come.
     pub fn spec(&self) -> Option<&Spec> {
         self.0.schema().map(Schema::spec)
@@ -38,6 +54,11 @@ impl Replay {
     /// How much it holds.
     pub fn capacity(&self) -> Capacity {
         self.0.core().settings().choices().capacity
+    }
+
+    /// The key that has `role`: the role's own [name](Role::name), or what [`Builder::key`](crate::Builder::key) was given.
+    pub fn key(&self, role: Role) -> &str {
+        self.0.core().settings().key(role)
     }
 
     /// The fewest steps that make an item: for unpadded windows, their length.

@@ -65,10 +65,21 @@ pub struct VectorWriter(Adder);
 
 impl Replay {
     /// A new writer for `environments` environments. They take consecutive writer numbers.
+    ///
+    /// # Panics
+    ///
+    /// If there is no memory for so many. [`try_vector_writer`](Self::try_vector_writer) gives an error instead.
     pub fn vector_writer(&self, environments: usize, autoreset: Autoreset) -> VectorWriter {
-        VectorWriter(
-            Adder::new(&self.0, None, environments, autoreset).expect("there is memory for them"),
-        )
+        self.try_vector_writer(environments, autoreset).expect("there is memory for them")
+    }
+
+    /// Like [`vector_writer`](Self::vector_writer), but fails if there is no memory for so many environments.
+    pub fn try_vector_writer(
+        &self,
+        environments: usize,
+        autoreset: Autoreset,
+    ) -> Result<VectorWriter> {
+        Adder::new(&self.0, None, environments, autoreset).map(VectorWriter)
     }
 
     /// Like [`vector_writer`](Self::vector_writer), with a name as in [`named_writer`](Self::named_writer).

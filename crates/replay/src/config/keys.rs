@@ -1,7 +1,11 @@
 //! Keys that mean something to the replay, and how a setting names keys.
 
-/// What stands before the key of an observation that a step led to.
-pub(crate) const NEXT: &str = "next/";
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+
+/// What stands before the key of an observation that a step led to, as in `next/obs`.
+pub const NEXT: &str = "next/";
 
 /// Whether `key` is `path` or a tree that holds it.
 pub(crate) fn contains_key(key: &str, path: &str) -> bool {
@@ -10,7 +14,14 @@ pub(crate) fn contains_key(key: &str, path: &str) -> bool {
 
 /// Whether a setting that lists `key` applies to the leaf `path`: the same leaf, a leaf in that tree, or
 /// either of those under `next/`.
-pub(crate) fn covers_key(key: &str, path: &str) -> bool {
+///
+/// ```
+/// use stepwell_replay::covers_key;
+///
+/// assert!(covers_key("obs", "obs/image") && covers_key("obs", "next/obs/image"));
+/// assert!(!covers_key("obs", "observation") && !covers_key("next/obs", "obs"));
+/// ```
+pub fn covers_key(key: &str, path: &str) -> bool {
     contains_key(key, path) || path.strip_prefix(NEXT).is_some_and(|path| contains_key(key, path))
 }
 
@@ -44,7 +55,7 @@ pub enum Role {
 
 impl Role {
     /// Every role.
-    pub(crate) const ALL: &[Self] = &[
+    pub const ALL: &[Self] = &[
         Self::IsFirst,
         Self::IsLast,
         Self::Terminated,
@@ -60,7 +71,7 @@ impl Role {
     pub(crate) const END_FLAGS: [Self; 3] = [Self::IsLast, Self::Terminated, Self::Truncated];
 
     /// The key that has this role unless another is given it, such as `"is_first"`.
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::IsFirst => "is_first",
             Self::IsLast => "is_last",
@@ -77,5 +88,17 @@ impl Role {
     /// Whether it marks an episode's start or end.
     pub(crate) fn is_flag(self) -> bool {
         self == Self::IsFirst || Self::END_FLAGS.contains(&self)
+    }
+}
+
+/// The role of a [name](Role::name).
+impl FromStr for Role {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::ALL.iter().copied().find(|role| role.name() == name).ok_or_else(|| {
+            let names = Vec::from_iter(Self::ALL.iter().map(|role| role.name()));
+            Error::invalid("roles", format_args!("one of {names:?}"), format_args!("`{name}`"))
+        })
     }
 }

@@ -51,6 +51,10 @@ impl Index {
         Ok(())
     }
 
+    pub(crate) fn online_len(&self) -> usize {
+        self.online.len(&self.timeline, &self.items)
+    }
+
     /// Drops the steps that only `consumed` items needed.
     pub(crate) fn drop_steps_of_consumed(&mut self, consumed: &[ItemId]) {
         let lanes =

@@ -75,6 +75,14 @@ impl OnlineQueue {
         anchors.find_map(|(writer, row)| live_item(timeline, items, writer, row))
     }
 
+    /// The queued windows that are still held.
+    pub(super) fn len(&self, timeline: &Timeline, items: &HeldItems) -> usize {
+        self.anchors
+            .iter()
+            .filter_map(|&(writer, row)| live_item(timeline, items, writer, row))
+            .count()
+    }
+
     pub(super) fn saved(&self) -> Vec<(u64, u64)> {
         self.anchors.iter().copied().collect()
     }

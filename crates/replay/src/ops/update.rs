@@ -89,6 +89,11 @@ impl Shared {
     fn own_ids(&self, ids: &Tensor) -> Result<Vec<StepId>> {
         let (steps, expected) = (StepId::from_tensor(ids)?, self.core().identity());
         match steps.iter().find(|id| id.replay() != expected && !id.is_padding()) {
+            Some(id) if id.replay() == 0 => Err(Error::invalid(
+                "ids",
+                "step ids as a batch has them",
+                "ones that have lost their upper bits, as in a cast to 32 bits, which JAX makes unasked",
+            )),
             Some(foreign) => Err(Error::ForeignId { expected, got: foreign.replay() }),
             None => Ok(steps),
         }

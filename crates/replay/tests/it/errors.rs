@@ -1,9 +1,11 @@
 //! Bad input gets an error that names its cause, and changes nothing.
 
+use std::time::Duration;
+
 use stepwell_replay::{
-    Autoreset, Batch, BoxError, Builder, Capacity, Checkpoints, Error, Hindsight, ItemId, Items,
-    Mixture, Prioritized, Recency, Replay, Rng, SamplesPerInsert, Selector, StepPriorities, Stream,
-    Tensor, Transitions, Uniform, VectorStep, Windows, batch,
+    Autoreset, Batch, BoxError, Builder, Capacity, Checkpoints, DType, Error, Hindsight, ItemId,
+    Items, Mixture, Prioritized, Recency, Replay, Rng, SamplesPerInsert, Selector, StepPriorities,
+    Stream, Tensor, Transitions, Uniform, VectorStep, Windows, batch,
 };
 
 use crate::Outcome;
@@ -272,5 +274,41 @@ fn a_sampler_refuses_to_gather_endlessly_ahead() -> Outcome {
     let replay = filled(Replay::builder(), 1)?;
     assert_error(replay.sampler(1).ahead(usize::MAX).next(), "`ahead`: expected at most 65536");
     assert_eq!(replay.stats().samples, 0);
+    Ok(())
+}
+
+#[test]
+fn ids_are_taken_in_every_form_that_keeps_their_bytes() -> Outcome {
+    let replay = filled(Replay::builder().updatable(["x"]), 3)?;
+    let ids = replay.positions().slice(1..)?.remove("step_id")?;
+    let bytes = ids.as_bytes().unwrap();
+    for (value, (dtype, words)) in (7u32..).zip([(DType::I64, 2), (DType::U32, 4), (DType::I32, 4)])
+    {
+        let same = Tensor::from_bytes(dtype, &[2, words], bytes)?;
+        assert_eq!(replay.update(&same, &batch! { "x" => [value; 2] })?, 0);
+        assert_eq!(held(&replay), [0, value, value]);
+    }
+    let narrowed = Vec::from_iter(ids.as_slice::<u64>()?.iter().map(|&word| word as u32));
+    let narrowed = Tensor::from_vec(&[2, 2], narrowed)?;
+    assert_error(replay.update_priorities(&narrowed, &[1.0; 2]), "u32[..., 4]");
+    assert_error(replay.update_priorities(&narrowed.cast(DType::U64)?, &[1.0; 2]), "upper bits");
+    Ok(())
+}
+
+#[test]
+fn a_timeout_and_an_interrupt_keep_their_kind_between_the_crates() -> Outcome {
+    let replay = Replay::builder().build()?;
+    let late = replay.sampler(1).timeout(Duration::ZERO).next().unwrap_err();
+    assert!(matches!(late, stepwell_streams::Error::Timeout(_)));
+    assert!(matches!(late.downcast_ref(), Some(Error::Timeout { .. })));
+    assert!(matches!(late.into(), Error::Timeout { waiting_for: "items to sample", .. }));
+    assert!(matches!(stepwell_streams::Error::Interrupted.into(), Error::Interrupted));
+    Ok(())
+}
+
+#[test]
+fn more_environments_than_memory_holds_are_refused() -> Outcome {
+    let refused = Replay::builder().build()?.try_vector_writer(usize::MAX, Autoreset::Disabled);
+    assert!(matches!(refused, Err(Error::OutOfMemory { .. })));
     Ok(())
 }
