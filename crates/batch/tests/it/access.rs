@@ -111,3 +111,33 @@ fn a_strided_grid_must_stay_inside_the_tensor() {
     overlapping.as_slice_mut::<i32>().unwrap()[0] = 9;
     assert_eq!(overlapping, [9, 1].into());
 }
+
+#[test]
+fn a_checked_cast_refuses_each_way_to_lose_a_value() {
+    let lost: [(Tensor, DType, &str); 10] = [
+        ([0, -1].into(), DType::U32, "-1"),
+        (u64::MAX.into(), DType::I64, "18446744073709551615"),
+        (2u8.into(), DType::Bool, "2"),
+        (256.0f32.into(), DType::U8, "256.0"),
+        (0.5.into(), DType::I64, "0.5"),
+        (f64::NAN.into(), DType::I32, "NaN"),
+        (f32::INFINITY.into(), DType::U64, "inf"),
+        (2f64.powi(63).into(), DType::I64, "9.223372036854776e18"),
+        ([f64::INFINITY, 1e300].into(), DType::F32, "1e300"),
+        (70_000.into(), DType::F16, "70000"),
+    ];
+    for (tensor, dtype, value) in lost {
+        let expected = format!("expected a value that dtype {dtype} holds, got {value}");
+        assert_eq!(message(tensor.cast_exact(dtype)), expected);
+        assert_eq!(message(tensor.cast_rounding(dtype)), expected);
+    }
+    let rounded: [(Tensor, DType); 3] =
+        [(0.1.into(), DType::F32), (i64::MAX.into(), DType::F64), (257.into(), DType::BF16)];
+    for (tensor, dtype) in rounded {
+        assert!(tensor.cast_exact(dtype).is_err());
+        assert_eq!(tensor.cast_rounding(dtype).unwrap(), tensor.cast(dtype).unwrap());
+    }
+    assert_eq!(Tensor::from(i64::MIN).cast_exact(DType::F32).unwrap(), (-(2f32.powi(63))).into());
+    assert!(Tensor::from([f64::NAN, f64::INFINITY, -0.0]).cast_exact(DType::F16).is_ok());
+    assert_eq!(message(Tensor::from("1").cast_exact(DType::U8)), "cannot cast str to u8");
+}
