@@ -10,10 +10,11 @@ use stepwell::batch::{Batch, DType, Tensor};
 use stepwell::dreamer;
 use stepwell::replay::{Sampler, StepId, Stream};
 
+use crate::arguments::{self, Timeout};
 use crate::convert::{self, to_tensor};
 use crate::error::Result;
 use crate::lifetime::Owned;
-use crate::replay::{Replay, Shared, argument, settings};
+use crate::replay::{Replay, Shared, settings};
 use crate::wait::{self, Gil};
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -56,6 +57,7 @@ impl Buffer {
         py: Python<'py>,
         items: usize,
         training: bool,
+        timeout: Timeout,
     ) -> Result<Bound<'py, PyDict>> {
         let Inner { buffer, shared, reports } = self.0.get()?;
         let mut report: Option<Sampler> = (!training).then(|| {
@@ -63,7 +65,7 @@ impl Buffer {
             *seed = seed.wrapping_sub(1);
             buffer.replay().sampler(items).for_evaluation().seed(*seed)
         });
-        let batch = shared.draw(py, items, None, || {
+        let batch = shared.draw(py, items, timeout, || {
             Ok(buffer.annotate(match &mut report {
                 Some(sampler) => sampler.next()?,
                 None => buffer.replay().sample(items)?,
@@ -105,7 +107,8 @@ impl Buffer {
     ) -> Result<()> {
         let (py, Inner { buffer, shared, .. }) = (stepids.py(), self.0.get()?);
         let (stepids, values) = (to_tensor(stepids, None)?, shared.read_update(values)?);
-        let priorities = priorities.map(|own| argument(own, "priority", DType::F64)).transpose()?;
+        let priorities =
+            priorities.map(|own| arguments::tensor(own, "priority", DType::F64)).transpose()?;
         let gil = shared.gil(convert::bytes(&values));
         wait::call(py, gil, None, || Ok(buffer.update(&stepids, &values)?))?;
         let Some(priorities) = priorities else { return Ok(()) };

@@ -1,19 +1,29 @@
 //! The crates' errors as Python's usual exceptions, with their messages.
 
+use std::collections::TryReserveError;
 use std::io;
 
 use pyo3::exceptions::{
     PyBlockingIOError, PyIndexError, PyInterruptedError, PyKeyError, PyMemoryError, PyOSError,
-    PyRuntimeError, PyStopIteration, PyTimeoutError, PyTypeError, PyValueError,
+    PyOverflowError, PyRuntimeError, PyStopIteration, PyTimeoutError, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
 use stepwell::{batch, dreamer, replay, returns, streams};
+
+use crate::wording::in_python;
 
 pyo3::create_exception!(
     stepwell,
     ClosedError,
     PyRuntimeError,
     "The replay, the writer or the directory of checkpoints has been closed."
+);
+
+pyo3::create_exception!(
+    stepwell,
+    DiscontinuityError,
+    PyValueError,
+    "Inside an episode, a step's observation is not the one that the step before led to."
 );
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -70,14 +80,19 @@ impl From<dreamer::Error> for Error {
 
 impl From<returns::Error> for Error {
     fn from(error: returns::Error) -> Self {
-        // `lambda` is a keyword in Python.
-        let message = error.to_string().replacen("`lambda`", "`lam`", 1);
+        let message = in_python(&error.to_string());
         match error {
             returns::Error::NoDevice { .. } | returns::Error::Cuda { .. } => {
                 PyRuntimeError::new_err(message).into()
             }
             _ => PyValueError::new_err(message).into(),
         }
+    }
+}
+
+impl From<TryReserveError> for Error {
+    fn from(error: TryReserveError) -> Self {
+        PyMemoryError::new_err(error.to_string()).into()
     }
 }
 
@@ -91,8 +106,8 @@ impl From<Error> for PyErr {
     fn from(error: Error) -> Self {
         match error {
             Error::Batch(error) => of_batch(&error, error.to_string()),
-            Error::Streams(error) => of_streams(&error, error.to_string()),
-            Error::Replay(error) => of_replay(&error, error.to_string()),
+            Error::Streams(error) => of_streams(&error, in_python(&error.to_string())),
+            Error::Replay(error) => of_replay(&error, in_python(&error.to_string())),
             Error::Python(error) => *error,
         }
     }
@@ -133,6 +148,7 @@ fn of_replay(error: &replay::Error, message: String) -> PyErr {
         Batch(error) => of_batch(error, message),
         Timeout { .. } => PyTimeoutError::new_err(message),
         Invalid { name, .. } if name == "position" => PyIndexError::new_err(message),
+        Discontinuous { .. } => DiscontinuityError::new_err(message),
         Closed => ClosedError::new_err(message),
         Interrupted => PyInterruptedError::new_err(message),
         OutOfMemory { .. } => PyMemoryError::new_err(message),
@@ -148,7 +164,7 @@ fn of_replay(error: &replay::Error, message: String) -> PyErr {
 /// The exception for an error that was passed along. One that a Python callback raised is itself.
 pub(crate) fn of_any(error: &(dyn std::error::Error + 'static), message: String) -> PyErr {
     if let Some(error) = error.downcast_ref::<PyErr>() {
-        Python::attach(|py| error.clone_ref(py))
+        Python::attach(|py| passed_on(py, error.clone_ref(py)))
     } else if let Some(error) = error.downcast_ref() {
         of_replay(error, message)
     } else if let Some(error) = error.downcast_ref() {
@@ -162,10 +178,36 @@ pub(crate) fn of_any(error: &(dyn std::error::Error + 'static), message: String)
     }
 }
 
+/// A callback's exception. As out of a generator, `StopIteration` must not look like the data's end.
+fn passed_on(py: Python<'_>, error: PyErr) -> PyErr {
+    if !error.is_instance_of::<PyStopIteration>(py) {
+        return error;
+    }
+    let wrapped = PyRuntimeError::new_err("a function that you gave raised StopIteration");
+    wrapped.set_cause(py, Some(error));
+    wrapped
+}
+
 /// An `OSError` of the subclass that Python itself would raise, with `errno` where there is one.
 pub(crate) fn of_io(error: &io::Error, message: String) -> PyErr {
     match error.raw_os_error() {
         Some(errno) if cfg!(unix) => PyOSError::new_err((errno, message)),
         _ => io::Error::new(error.kind(), message).into(),
+    }
+}
+
+/// Puts `key` before the message of an error about a value.
+#[cold]
+pub(crate) fn with_key(py: Python<'_>, key: &str, error: Error) -> Error {
+    let error = PyErr::from(error);
+    let message = format!("`{key}`: {}", error.value(py));
+    if error.is_instance_of::<PyTypeError>(py) {
+        PyTypeError::new_err(message).into()
+    } else if error.is_instance_of::<PyValueError>(py)
+        || error.is_instance_of::<PyOverflowError>(py)
+    {
+        PyValueError::new_err(message).into()
+    } else {
+        error.into()
     }
 }

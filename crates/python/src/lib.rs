@@ -2,7 +2,9 @@
 //!
 //! Each area is a submodule, which the package's Python modules re-export.
 
+mod arguments;
 mod checkpoint;
+mod checkpoints;
 mod convert;
 #[cfg(target_os = "linux")]
 mod cuda;
@@ -14,16 +16,28 @@ mod returns;
 #[cfg(unix)]
 mod runner;
 mod streams;
+mod turns;
 mod wait;
+mod warnings;
+mod wording;
 
 use pyo3::prelude::*;
 
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-    module.add("ClosedError", module.py().get_type::<error::ClosedError>())?;
+    let py = module.py();
+    module.add("ClosedError", py.get_type::<error::ClosedError>())?;
+    module.add("DiscontinuityError", py.get_type::<error::DiscontinuityError>())?;
+    module.add("UsageWarning", py.get_type::<warnings::UsageWarning>())?;
+    module.add_function(wrap_pyfunction!(arguments::cast, module)?)?;
+    module.add_function(wrap_pyfunction!(arguments::whole_number, module)?)?;
+    module.add_function(wrap_pyfunction!(convert::members, module)?)?;
+    module.add_function(wrap_pyfunction!(wait::make_thread_stoppable, module)?)?;
+    module.add_function(wrap_pyfunction!(warnings::warn, module)?)?;
+    warnings::listen();
     lifetime::watch(module)?;
-    area(module, "checkpoint", checkpoint::register)?;
+    area(module, "checkpoint", checkpoints::register)?;
     #[cfg(target_os = "linux")]
     area(module, "cuda", cuda::register)?;
     area(module, "embodied", embodied::register)?;

@@ -15,6 +15,10 @@ static EXITING: AtomicBool = AtomicBool::new(false);
 /// Calls of [`callback`] that are under way.
 static CALLBACKS: AtomicUsize = AtomicUsize::new(0);
 
+/// The threads that have done a long copy, and wait to get the GIL back. Short calls make way for
+/// them, or busy actors would hold a sampler up for 5 ms at each batch. A fork inherits none.
+pub(crate) static RETURNING: AtomicUsize = AtomicUsize::new(0);
+
 /// How long the exit waits for callbacks on other threads.
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -39,7 +43,7 @@ pub(crate) fn watch(module: &Bound<'_, PyModule>) -> PyResult<()> {
 #[pyfunction]
 fn forked() {
     FORKS.fetch_add(1, Relaxed);
-    crate::wait::RETURNING.store(0, Relaxed);
+    RETURNING.store(0, Relaxed);
     CALLBACKS.store(OWN_CALLBACKS.get(), SeqCst);
 }
 
@@ -53,10 +57,10 @@ fn exiting(py: Python<'_>) {
     }
 }
 
-/// Runs Python code from native code, on any thread.
+/// Runs Python code from native code, on any thread, with or without the GIL.
 ///
 /// A thread that asks for the GIL while the interpreter exits is stopped for good, with its locks
-/// held. So the exit waits for these calls, and later ones fail without asking, with the
+/// held, and if it asks from inside such code, the process aborts. So the exit waits for these calls, and later ones fail without asking, with the
 /// exception that ends a Python thread quietly.
 pub(crate) fn callback<T>(call: impl FnOnce(Python<'_>) -> PyResult<T>) -> PyResult<T> {
     struct Running;

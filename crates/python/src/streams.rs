@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use stepwell::batch::Batch;
 use stepwell::streams::{self, BoxStream, Mixer, State, Stream as _, Zip};
 
-use crate::convert::{self, DictWriter};
+use crate::arguments::{Timeout, named, whole};
+use crate::convert::{self, DictWriter, Reader};
 use crate::error::Result;
-use crate::lifetime::Owned;
+use crate::lifetime::{Owned, callback};
+use crate::turns::Turns;
 use crate::wait::{self, Gil, SHORT_COPY};
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
@@ -20,21 +21,21 @@ pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
 /// A stream that both its Python object and the stages after it hold.
 #[derive(Clone)]
-pub(crate) struct Source(Arc<Mutex<BoxStream<Batch>>>);
+pub(crate) struct Source(Arc<Turns<BoxStream<Batch>>>);
 
 impl streams::Stream for Source {
     type Item = Batch;
 
     fn next(&mut self) -> streams::Result<Batch> {
-        wait::lock(&self.0)?.next()
+        self.0.lock()?.next()
     }
 
     fn save(&self) -> streams::Result<State> {
-        wait::lock(&self.0)?.save()
+        self.0.lock()?.save()
     }
 
     fn load(&mut self, state: &State) -> streams::Result<()> {
-        wait::lock(&self.0)?.load(state)
+        self.0.lock()?.load(state)
     }
 }
 
@@ -49,7 +50,7 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub(crate) fn new(stream: BoxStream<Batch>, is_heavy: bool) -> Self {
-        let source = Owned::new(Source(Arc::new(Mutex::new(stream))));
+        let source = Owned::new(Source(Arc::new(Turns::new(stream))));
         Self { source, is_heavy, last_bytes: usize::MAX.into(), batches: DictWriter::default() }
     }
 
@@ -60,16 +61,35 @@ impl Stream {
 
 #[pymethods]
 impl Stream {
-    fn next<'py>(&self, py: Python<'py>, timeout: Option<f64>) -> Result<Bound<'py, PyDict>> {
+    fn next<'py>(&self, py: Python<'py>, timeout: Timeout) -> Result<Bound<'py, PyDict>> {
         let is_long = self.is_heavy || self.last_bytes.load(Relaxed) > SHORT_COPY;
         let (gil, mut source) = (if is_long { Gil::Release } else { Gil::Keep }, self.source()?);
-        let batch = wait::call(py, gil, wait::seconds(timeout)?, || Ok(source.next()?))?;
+        let batch = wait::call(py, gil, timeout.0, || Ok(source.next()?))?;
         self.last_bytes.store(convert::bytes(&batch), Relaxed);
         self.batches.write(py, batch)
     }
 
-    fn consec(&self, length: usize, count: usize, prefix: usize, strict: bool) -> PyResult<Self> {
-        let consec = self.source()?.consec(length, count).prefix(prefix).strict(strict);
+    /// A stage that gives each batch to `function`, and goes on with the dict that it returns.
+    fn map(&self, function: Py<PyAny>) -> PyResult<Self> {
+        let (batches, results) = (DictWriter::default(), Reader::default());
+        let apply = move |batch| {
+            callback(|py| {
+                let result = function.bind(py).call1((batches.write(py, batch)?,))?;
+                Ok(results.read(&result, None)?)
+            })
+        };
+        Ok(Self::new(self.source()?.try_map(apply).boxed(), true))
+    }
+
+    fn consec(
+        &self,
+        length: &Bound<'_, PyAny>,
+        count: &Bound<'_, PyAny>,
+        prefix: &Bound<'_, PyAny>,
+        strict: bool,
+    ) -> PyResult<Self> {
+        let consec = self.source()?.consec(whole(length, "length")?, whole(count, "count")?);
+        let consec = consec.prefix(whole(prefix, "prefix")?).strict(strict);
         Ok(Self::new(consec.contiguous(true).boxed(), self.is_heavy))
     }
 
@@ -81,7 +101,9 @@ impl Stream {
     }
 
     #[staticmethod]
-    fn mix(sources: Vec<(String, f64, PyRef<'_, Self>)>, seed: u64) -> Result<Self> {
+    fn mix(sources: &Bound<'_, PyAny>, seed: &Bound<'_, PyAny>) -> Result<Self> {
+        let sources: Vec<(String, f64, PyRef<'_, Self>)> = named(sources, "weights")?;
+        let seed = whole(seed, "seed")?;
         let is_heavy = sources.iter().any(|(.., source)| source.is_heavy);
         let sources =
             sources.into_iter().map(|(name, weight, own)| Ok((name, weight, own.source()?)));

@@ -3,18 +3,20 @@
 //! Python's signal handlers run only here, between attempts, when no native lock is held. So a
 //! handler may itself use the replay, as one that saves on SIGTERM does.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
-use pyo3::exceptions::{PyTimeoutError, PyValueError};
+use pyo3::exceptions::PyTimeoutError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use stepwell::streams::{self, Interrupt};
+use stepwell::streams::Interrupt;
 
 use crate::error::Result;
+use crate::lifetime::{RETURNING, callback};
+use crate::warnings;
 
 /// How often a wait looks for signals.
 pub(crate) const TICK: Duration = Duration::from_millis(50);
@@ -23,16 +25,22 @@ pub(crate) const TICK: Duration = Duration::from_millis(50);
 /// back from a busy thread takes 5 ms.
 pub(crate) const SHORT_COPY: usize = 256 << 10;
 
-/// The threads that have done a long copy, and wait to get the GIL back. Short calls make way for
-/// them, or busy actors would hold a sampler up for 5 ms at each batch.
-pub(crate) static RETURNING: AtomicUsize = AtomicUsize::new(0);
-
 /// Under this, a call fails at once where it would wait.
 static NO_WAITING: LazyLock<Interrupt> = LazyLock::new(|| {
     let interrupt = Interrupt::new();
     interrupt.raise();
     interrupt
 });
+
+thread_local! {
+    static IS_STOPPABLE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Has this thread's waits answer an exception that another thread sends it.
+#[pyfunction]
+pub(crate) fn make_thread_stoppable() {
+    IS_STOPPABLE.set(true);
+}
 
 /// Whether a call's first attempt keeps the GIL. A wait never does.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,10 +70,12 @@ pub(crate) fn call<T: Send>(
             first
         }
     };
-    match first {
+    let result = match first {
         Err(error) if error.is_interrupted() => wait(py, timeout, &mut attempt),
         result => result,
-    }
+    };
+    warnings::issue(warnings::take())?;
+    result
 }
 
 #[cold]
@@ -74,8 +84,9 @@ fn wait<T: Send>(
     timeout: Option<Duration>,
     attempt: &mut (dyn FnMut() -> Result<T> + Send),
 ) -> Result<T> {
-    let (start, tick) = (Instant::now(), gets_signals(py)?.then_some(TICK));
+    let start = Instant::now();
     loop {
+        let tick = (callback(is_main_thread)? || IS_STOPPABLE.get()).then_some(TICK);
         py.check_signals()?;
         let left = timeout.map(|timeout| timeout.saturating_sub(start.elapsed()));
         if let (Some(timeout), Some(Duration::ZERO)) = (timeout, left) {
@@ -103,7 +114,9 @@ fn alarm(interrupt: &Interrupt, after: Duration) -> PyResult<mpsc::Sender<()>> {
     Ok(keep)
 }
 
-fn gets_signals(py: Python<'_>) -> PyResult<bool> {
+/// Only the main thread gets signals. This runs Python code, where another thread that has been sent
+/// an exception raises it.
+fn is_main_thread(py: Python<'_>) -> PyResult<bool> {
     let threading = py.import(intern!(py, "threading"))?;
     let main = threading.call_method0(intern!(py, "main_thread"))?.getattr(intern!(py, "ident"))?;
     main.eq(threading.call_method0(intern!(py, "get_ident"))?)
@@ -115,14 +128,14 @@ fn gets_signals(py: Python<'_>) -> PyResult<bool> {
 /// the work has ended. Handlers run beside the work, so it must not hold a lock for all its length.
 pub(crate) fn once<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let (interrupt, (running, ended)) = (&Interrupt::new(), mpsc::channel::<()>());
-    py.detach(move || {
+    let (result, messages) = py.detach(move || {
         thread::scope(|scope| {
             let worker = thread::Builder::new().name("stepwell-call".into());
             let worker = worker.spawn_scoped(scope, move || {
                 let _running = running;
-                interrupt.scope(work)
+                (interrupt.scope(work), warnings::take())
             });
-            let (worker, mut signals) = (worker.map_err(PyErr::from)?, Ok(()));
+            let (worker, mut signals) = (worker?, Ok(()));
             while signals.is_ok()
                 && ended.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout)
             {
@@ -130,35 +143,9 @@ pub(crate) fn once<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T> + S
             }
             interrupt.raise();
             let result = worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            signals?;
-            result
+            signals.map(|()| result)
         })
-    })
-}
-
-/// Locks a mutex whose holder may be waiting, as part of an attempt of [`call`].
-#[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> streams::Result<MutexGuard<'_, T>> {
-    #[cold]
-    fn contend<T>(mutex: &Mutex<T>) -> streams::Result<MutexGuard<'_, T>> {
-        while !Interrupt::current().is_some_and(|interrupt| interrupt.is_raised()) {
-            if let Some(guard) = mutex.try_lock_for(TICK / 5) {
-                return Ok(guard);
-            }
-        }
-        Err(streams::Error::Interrupted)
-    }
-    mutex.try_lock().map_or_else(|| contend(mutex), Ok)
-}
-
-/// A `timeout` argument. `None` and infinity are no limit.
-#[inline]
-pub(crate) fn seconds(timeout: Option<f64>) -> PyResult<Option<Duration>> {
-    match timeout {
-        None => Ok(None),
-        Some(seconds) if seconds >= 0.0 => Ok(Duration::try_from_secs_f64(seconds).ok()),
-        Some(seconds) => Err(PyValueError::new_err(format!(
-            "`timeout`: expected 0 or more seconds, got {seconds}"
-        ))),
-    }
+    })?;
+    warnings::issue(messages)?;
+    result
 }

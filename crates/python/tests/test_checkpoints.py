@@ -1,4 +1,6 @@
 import pathlib
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -81,3 +83,35 @@ def test_the_exit_finishes_a_save(tmp_path):
     """
     run(source, tmp_path)
     assert sw.Checkpoints(tmp_path).latest().step == 7
+
+
+def test_a_stream_is_saved_while_its_consumer_waits(tmp_path):
+    replay, got = sw.Replay(), []
+    batches = sw.Zip([replay.sampler(1)])
+    learner = threading.Thread(target=lambda: got.append(next(batches)["x"]))
+    learner.start()
+    with sw.Checkpoints(tmp_path) as checkpoints:
+        for step in range(3):
+            time.sleep(0.02)
+            checkpoints.save(step, {"batches": batches}, timeout=60).wait()
+    replay.writer().add({"x": 7})
+    learner.join()
+    assert got == [7]
+
+
+def test_a_mapped_stream_resumes(tmp_path):
+    replay = sw.Replay(sw.Windows(4))
+    replay.writer().add_many({"x": np.arange(1000), "is_first": np.arange(1000) == 0})
+
+    def pipeline():
+        doubled = replay.sampler(2, ahead=2, seed=1).map(lambda own: own | {"x": 2 * own["x"]})
+        return sw.Zip([doubled]).consec(2, 2).map(lambda batch: batch["x"]).map(np.ndarray.tolist)
+
+    first, second = pipeline(), pipeline()
+    assert (np.diff(next(first)) == 2).all()
+    with sw.Checkpoints(tmp_path) as checkpoints:
+        checkpoints.save(1, {"batches": first}).wait()
+        checkpoints.latest().load_stream("batches", second)
+    assert [next(second) for _ in range(5)] == [first.next(timeout=60) for _ in range(5)]
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        next(first.map(lambda _: next(iter([]))))

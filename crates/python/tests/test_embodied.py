@@ -224,6 +224,8 @@ def test_inputs_are_left_alone_and_faults_are_named():
 @both_ways
 def test_a_sample_waits_for_data(uniform):
     replay = Replay(2, selector=uniform())
+    with pytest.raises(TimeoutError):
+        replay.sample(1, timeout=0.01)
     threading.Timer(0.05, fill, [replay, range(2)]).start()
     assert next(replay.dataset(1))["id"].tolist() == [[0, 1]]
 
@@ -242,6 +244,24 @@ def test_a_mixture_of_every_selector(uniform):
     stepids = np.stack([held[start]["stepid"] for start in range(2, 6)])
     replay.update({"stepid": stepids, "priority": np.array([[0], [1], [0], [0]])})
     assert shares(replay, 8000) == pytest.approx([0.2, 0.4, 0.15, 0.25], abs=0.02)
+
+
+@pytest.mark.parametrize("choices", [[0.0], [0.0, 0.5, 3.0], [0.0, 1.0, np.inf]])
+def test_standalone_selectors_draw_as_a_list_of_weights_would(choices):
+    prioritized, recency = selectors.Prioritized(seed=1), selectors.Recency([0, 0, 1])
+    rng, twin, held = np.random.default_rng(0), np.random.default_rng(1), {}
+    for key in range(300):
+        held[key] = rng.choice(choices)
+        prioritized[key] = recency[key] = [key]
+        prioritized.prioritize([key], [held[key]])
+        if len(held) > 3 and rng.random() < 0.8:
+            gone = list(held)[rng.integers(len(held))]
+            del held[gone], prioritized[gone], recency[gone]
+        weights = np.array(list(held.values()))
+        if not 0 < weights.max() < np.inf:
+            weights = 1.0 * (weights == weights.max())
+        assert prioritized() == list(held)[twin.choice(len(held), p=weights / weights.sum())]
+        assert recency() == list(held)[-min(3, len(held))]
 
 
 @both_ways

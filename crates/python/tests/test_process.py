@@ -2,6 +2,8 @@
 
 import os
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -78,6 +80,54 @@ def test_the_exit_is_clean_with_threads_alive():
     """
     for _ in range(3):
         assert run(source) == "done\n"
+
+
+def test_the_exit_is_clean_with_threads_inside_numpy():
+    source = """
+        import threading, time, numpy as np, stepwell as sw
+        def act():
+            writer, strided = sw.Replay(capacity=2).writer(), np.ones((1000, 1000)).T
+            while True:
+                writer.add({"x": strided})
+        for _ in range(2):
+            threading.Thread(target=act, daemon=True).start()
+        time.sleep(0.05)
+    """
+    for _ in range(3):
+        run(source)
+
+
+def test_the_exit_ends_a_prefetch_that_is_under_way():
+    source = """
+        import threading, stepwell as sw
+        from stepwell.embodied import streams
+
+        def fetch(work, started):
+            try:
+                started.set()
+                work()
+            finally:
+                print("ended\\n", end="")
+
+        def spin():
+            while True:
+                pass
+
+        for work in (spin, lambda: sw.Replay().sample(1)):
+            started = threading.Event()
+            prefetch = iter(streams.Prefetch(streams.Stateless(fetch, work, started)))
+            started.wait()
+    """
+    assert run(source) == "ended\n" * 2
+
+
+def test_a_writer_that_waits_can_be_closed():
+    writer = sw.Replay(rate_limit=sw.SamplesPerInsert(1, 1)).writer()
+    with ThreadPoolExecutor(1) as pool:
+        adding = pool.submit(lambda: [writer.add({"x": 1}) for _ in range(9)])
+        time.sleep(0.05)
+        writer.close()
+        assert isinstance(adding.exception(), sw.ClosedError)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from support import same
 
-from stepwell import Replay, Windows
+from stepwell import Prioritized, Replay, StepPriorities, Windows
+
+BOX = gymnasium.spaces.Box(0, 1, (2,), np.float32)
 
 
 def stored(*steps, **settings):
@@ -91,7 +93,7 @@ def test_a_lossy_value_is_refused_by_name(dtype, value, error):
 
 
 @pytest.mark.parametrize(
-    "declared", ["f4", np.float32, ((2,), "f4"), (2, "f4"), gymnasium.spaces.Box(0, 1, (2,))]
+    "declared", ["f4", np.float32, ((2,), "f4"), ((2,), np.float32), (2, "f4"), BOX]
 )
 def test_a_spec_asks_for_the_cast(declared):
     step = {"obs": np.array([0.1, 0.2]), "next": {"obs": np.array([0.3, 0.4])}}
@@ -140,3 +142,94 @@ def test_sampled_arrays_are_the_users(ahead):
     del replay, writer, sampler
     gc.collect()
     assert (kept == 7).all()
+
+
+def test_any_byte_but_zero_is_true():
+    flags = np.array([0, 255, 2] * 30, "u1").view(bool)
+    same(stored({"x": flags}, {"x": flags[::-1]}), {"x": np.array([flags != 0, flags[::-1] != 0])})
+
+
+def test_masked_values_are_refused():
+    whole, holed = np.ma.array([1.0, 2.0]), np.ma.masked_equal([1.0, -9.0], -9.0)
+    same(stored({"x": whole}), {"x": np.array([[1.0, 2.0]])})
+    for value in (holed, [whole, holed], np.ma.masked):
+        with pytest.raises(ValueError, match="`x`.*masked"):
+            stored({"x": value})
+
+
+def test_large_integers_in_a_list_stay_integers():
+    same(stored({"x": [[2**63 + 1], [1]]}), {"x": np.array([[[2**63 + 1], [1]]], "u8")})
+    with pytest.raises(ValueError, match="`x`"):
+        stored({"x": [2**63 + 1, -1]})
+
+
+class OnlyDLPack:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+class Foreign:
+    def __init__(self, array):
+        self.ndim, self.__array__ = array.ndim, lambda dtype=None, copy=None: array
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, OnlyDLPack, Foreign])
+def test_a_tuple_of_any_librarys_arrays_is_a_tree(wrap):
+    h, c = np.zeros((2, 4)), np.ones((2, 4))
+    same(stored({"state": (wrap(h), wrap(c))}), {"state": {"0": h[None], "1": c[None]}})
+
+
+def test_the_replays_keys_decide_what_a_tuple_is():
+    space = gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(32), gymnasium.spaces.Discrete(11)])
+    expected = {"obs": {"0": np.array([14, 20]), "1": np.array([3, 3])}}
+    same(stored({"obs": (14, 3)}, {"obs": (20, 3)}, spec={"obs": space}), expected)
+    rows = np.eye(2)
+    same(stored({"x": rows}, {"x": tuple(rows)}), {"x": np.stack([rows, rows])})
+
+
+def test_torchs_bfloat16_goes_into_a_column_of_its_own():
+    torch = pytest.importorskip("torch")
+    replay = Replay(spec={"x": torch.bfloat16})
+    replay.writer().add({"x": torch.full([1000], 1.5, dtype=torch.bfloat16)})
+    with pytest.raises(ValueError, match="dtype bf16"):
+        replay.writer().add({"x": np.full(1000, 1e300)})
+    assert len(replay) == 1
+
+
+@pytest.mark.parametrize(
+    ("space", "value"),
+    [
+        (BOX, np.full(2, 0.1)),
+        (gymnasium.spaces.Dict({"arm/pos": BOX}), {"arm/pos": np.full(2, 0.1)}),
+        (gymnasium.spaces.Tuple([BOX, gymnasium.spaces.Discrete(3)]), (np.full(2, 0.1), 2)),
+    ],
+)
+def test_final_observations_are_cast_like_gymnasiums_others(space, value):
+    class Constant(gymnasium.Env):
+        observation_space, action_space = space, gymnasium.spaces.Discrete(2)
+
+        def reset(self, **_):
+            return space.sample(), {}
+
+        def step(self, action):
+            return value, 0.0, bool(action), False, {}
+
+    envs = gymnasium.vector.SyncVectorEnv([Constant] * 2, autoreset_mode="SameStep")
+    replay, (obs, _) = Replay(spec={"obs": space}), envs.reset()
+    after, _, terminated, _, info = envs.step(np.array([0, 1]))
+    step = {"obs": obs, "terminated": terminated, "next": {"obs": after}}
+    replay.vector_writer(2, "SameStep").add(step, final_obs=info["final_obs"])
+    same(replay.positions()[1]["next"], replay.positions()[0]["next"])
+
+
+def test_step_ids_and_priorities_are_not_reinterpreted():
+    settings = {"selector": Prioritized(1), "step_priorities": StepPriorities(), "identity": 2**31}
+    replay = Replay(Windows(3), **settings)
+    replay.writer().add_many({"x": np.arange(4)})
+    ids = replay.positions()[[[0, 1, 2], [1, 2, 3]]]["step_id"]
+    with pytest.raises(ValueError, match="JAX"):
+        replay.update_priorities(ids.astype("u4"), np.ones((2, 3)))
+    with pytest.raises(ValueError, match=r"`priorities`: expected shape \[2, 3\]"):
+        replay.update_priorities(ids, np.ones((3, 2)))
+    assert replay.update_priorities(ids.tolist(), [[0, 0, 0], [0, 0, 1]]) == 0
+    assert (replay.sample(20)["x"] == [1, 2, 3]).all()

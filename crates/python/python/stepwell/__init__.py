@@ -13,17 +13,19 @@ import importlib as _importlib
 import typing as _typing
 
 from stepwell._checkpoints import Checkpoint, Checkpoints, Saved, Saving
-from stepwell._native import ClosedError, __version__
+from stepwell._native import ClosedError, DiscontinuityError, UsageWarning, __version__
 from stepwell._options import (
     Capacity,
     Episodes,
     Fifo,
     Hindsight,
+    Items,
     Lifo,
     Mixture,
     Prioritized,
     Recency,
     SamplesPerInsert,
+    Selector,
     Shuffled,
     Spill,
     StepPriorities,
@@ -34,34 +36,49 @@ from stepwell._options import (
 from stepwell._positions import Positions
 from stepwell._replay import Episode, Replay
 from stepwell._streams import Mixer, Stream, Zip
+from stepwell._types import Array, Autoreset, Batch, Keys, Path, Roles, Spec, Stats, Steps, Usage
 from stepwell._types import publish as _publish
 from stepwell._writers import VectorWriter, Writer
 
 __all__ = [
+    "Array",
+    "Autoreset",
+    "Batch",
     "Capacity",
     "Checkpoint",
     "Checkpoints",
     "ClosedError",
+    "DiscontinuityError",
     "Episode",
     "Episodes",
     "Fifo",
     "Hindsight",
+    "Items",
+    "Keys",
     "Lifo",
     "Mixer",
     "Mixture",
+    "Path",
     "Positions",
     "Prioritized",
     "Recency",
     "Replay",
+    "Roles",
     "SamplesPerInsert",
     "Saved",
     "Saving",
+    "Selector",
     "Shuffled",
+    "Spec",
     "Spill",
+    "Stats",
     "StepPriorities",
+    "Steps",
     "Stream",
     "Transitions",
     "Uniform",
+    "Usage",
+    "UsageWarning",
     "VectorWriter",
     "Windows",
     "Writer",

@@ -11,8 +11,8 @@ from typing import Any
 
 from stepwell._native import checkpoint as native
 from stepwell._native.replay import Replay
-from stepwell._streams import Stream, _source
-from stepwell._types import Path, local_path
+from stepwell._streams import Stream
+from stepwell._types import Path, local_path, require_type
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,9 +41,10 @@ class Saving:
 
     def wait(self, *, timeout: float | None = None) -> Saved:
         """Waits until the checkpoint is on the disk. After an error, earlier ones are whole."""
+        self._native.wait(timeout)
         with self._lock:
             try:
-                if saved := self._native.wait(timeout):
+                if saved := self._native.take():
                     self._outcome = Saved(
                         step=saved[0], bytes_written=saved[1], bytes_shared=saved[2]
                     )
@@ -56,14 +57,17 @@ class Saving:
 
 
 class Checkpoint:
-    """One completed checkpoint. Its files stay for as long as you hold it."""
+    """One completed checkpoint. From a `Checkpoints`, its files stay while you hold it."""
 
     def __init__(self, checkpoint: native.Checkpoint) -> None:
         self._native = checkpoint
 
     @staticmethod
     def list(directory: Path) -> "list[Checkpoint]":
-        """Like `Checkpoints.list`, for a program that only reads. It takes no lock."""
+        """Like `Checkpoints.list`, for a program that only reads. It takes no lock.
+
+        So the writer may prune one that you hold, and reading it is then a `FileNotFoundError`.
+        """
         return [Checkpoint(own) for own in native.Checkpoint.list(local_path(directory))]
 
     @property
@@ -95,10 +99,11 @@ class Checkpoint:
     def __repr__(self) -> str:
         return f"<stepwell.Checkpoint of step {self.step} with {', '.join(self.names)}>"
 
-    def load_stream(self, name: str, stream: Stream) -> None:
+    def load_stream(self, name: str, stream: Stream[Any]) -> None:
         """Puts `stream` where the one saved as `name` stood."""
         self._require(name)
-        self._native.load_stream(name, _source(stream))
+        require_type(stream, Stream, "stream")
+        self._native.load_stream(name, stream._native)
 
     def verify(self) -> None:
         """Reads all of it and checks every checksum. The `OSError` names the file at fault."""
@@ -136,21 +141,25 @@ class Checkpoints:
         """Whether a save is being written, so that `save` would wait."""
         return self._native.is_saving()
 
-    def save(self, step: int, parts: Mapping[str, Any]) -> Saving:
+    def save(self, step: int, parts: Mapping[str, Any], *, timeout: float | None = None) -> Saving:
         """Takes a snapshot of `parts` now, and writes it in the background as one unit.
 
         Each is a `Replay`, of which only the changes are written, a `Stream`, or any picklable
-        object. One save runs at a time, so this first waits for the one before.
+        object. One save runs at a time, so this first waits for the one before, for at most
+        `timeout` seconds.
         """
+        require_type(parts, Mapping, "parts")
         replays, streams, pickles = [], [], []
         for name, part in parts.items():
+            if not isinstance(name, str):
+                raise TypeError(f"`parts`: expected names that are strings, got {name!r}")
             if isinstance(part, Stream):
                 streams.append((name, part._native))
             elif isinstance(inner := getattr(part, "_native", None), Replay):
                 replays.append((name, inner))
             else:
                 pickles.append((name, pickled(name, part)))
-        return Saving(self._native.save(step, replays, streams, pickles))
+        return Saving(self._native.save(step, replays, streams, pickles, timeout))
 
     def latest(self) -> Checkpoint | None:
         """The checkpoint that was completed last. A damaged one is an error, never skipped."""
@@ -161,13 +170,13 @@ class Checkpoints:
         """The checkpoints whose manifests can be read, from the newest to the oldest."""
         return [Checkpoint(checkpoint) for checkpoint in self._native.list()]
 
-    def wait(self) -> None:
+    def wait(self, *, timeout: float | None = None) -> None:
         """Waits for the save being written, and raises any failure that nobody has asked for."""
-        self._native.wait()
+        self._native.wait(timeout)
 
-    def close(self) -> None:
+    def close(self, *, timeout: float | None = None) -> None:
         """Like `wait`, and unlocks the directory."""
-        self._native.close()
+        self._native.close(timeout)
 
     def __enter__(self) -> "Checkpoints":
         return self
@@ -178,7 +187,7 @@ class Checkpoints:
 
 def _close(checkpoints: native.Checkpoints, owner: int) -> None:
     if os.getpid() == owner:
-        checkpoints.close()
+        checkpoints.close(None)
 
 
 def pickled(name: str, part: object) -> bytes:

@@ -6,7 +6,7 @@ from typing import ClassVar, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from stepwell._types import Batch, Keys, Path, key_list, local_path, whole
+from stepwell._types import Batch, Keys, Path, key_list, local_path, require_type, whole
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class Hindsight:
     reward: Callable[[Batch], ArrayLike]
     _: KW_ONLY
     ratio: float = 0.8
+
+    def __post_init__(self) -> None:
+        if not callable(self.reward):
+            raise TypeError(f"`reward`: expected a function of a batch, got {self.reward!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +46,8 @@ class Transitions:
     def __post_init__(self) -> None:
         if self.n_step != 1 and self.gamma is None:
             raise ValueError(f"`n_step` is {self.n_step}, so `gamma` is needed")
+        if self.hindsight is not None:
+            require_type(self.hindsight, Hindsight, "hindsight")
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,8 @@ class Windows:
     first_step_only: Keys = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "first_step_only", tuple(key_list(self.first_step_only)))
+        keys = key_list(self.first_step_only, "first_step_only")
+        object.__setattr__(self, "first_step_only", tuple(keys))
 
 
 @dataclass(frozen=True)
@@ -190,7 +197,11 @@ class Mixture:
     members: "Sequence[tuple[float, Selector]]"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "members", tuple(map(tuple, self.members)))
+        members = tuple(self.members)
+        if not all(isinstance(pair, Sequence) and len(pair) == 2 for pair in members):
+            expected = "pairs of a fraction and a selector"
+            raise TypeError(f"`members`: expected {expected}, got {self.members!r}")
+        object.__setattr__(self, "members", tuple(map(tuple, members)))
 
 
 Items: TypeAlias = Transitions | Windows | Episodes

@@ -22,7 +22,7 @@ class Positions:
         self._replay, self._view = replay, view
 
     def __len__(self) -> int:
-        return int(self._replay.stats()["steps"])
+        return self._replay.stats()["steps"]
 
     def __getitem__(self, index: slice | ArrayLike) -> Batch:
         """A copy of the steps at an integer, a slice or an array of integers."""

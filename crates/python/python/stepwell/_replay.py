@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from stepwell._checkpoints import Checkpoint
+from stepwell._declarations import declarations
 from stepwell._native import replay as native
 from stepwell._options import (
     Capacity,
@@ -20,7 +19,21 @@ from stepwell._options import (
 )
 from stepwell._positions import Positions
 from stepwell._streams import Stream
-from stepwell._types import Batch, Keys, Steps, autoreset_mode, flatten, key_list
+from stepwell._types import (
+    Autoreset,
+    Batch,
+    Keys,
+    Roles,
+    Spec,
+    Stats,
+    Steps,
+    Usage,
+    autoreset_mode,
+    flatten,
+    key_list,
+    require_type,
+    seed_or_entropy,
+)
 from stepwell._writers import VectorWriter, Writer
 
 
@@ -55,7 +68,7 @@ class Replay:
         remove_on_sample: Removes each item that is sampled for training.
         min_items: Samples wait until this many are held.
         rate_limit: Makes adds and samples wait for each other.
-        seed: The seed of all sampling.
+        seed: The seed of all sampling, or `None` for a different one in each run.
         share_observations: Stores `k` and `next/k` once. An add then checks that each step starts
             where the one before led.
         roles: Other keys for the roles `is_first`, `is_last`, `terminated`, `truncated`, `reward`,
@@ -85,9 +98,9 @@ class Replay:
         remove_on_sample: bool = False,
         min_items: int = 1,
         rate_limit: SamplesPerInsert | None = None,
-        seed: int = 0,
+        seed: int | None = 0,
         share_observations: bool = True,
-        roles: Mapping[str, str] | None = None,
+        roles: Roles | None = None,
         updatable: Keys = (),
         cache: Keys = (),
         compress: Keys = (),
@@ -108,13 +121,13 @@ class Replay:
             ("rate_limit", rate_limit, SamplesPerInsert),
             ("spill", spill, Spill),
         ]:
-            if not (value is None or isinstance(value, kind)):
-                raise TypeError(f"`{name}`: expected a {kind.__name__}, got {value!r}")
+            if value is not None:
+                require_type(value, kind, name)
         saved, name = restore if isinstance(restore, tuple) else (restore, "replay")
-        if not (saved is None or isinstance(saved, Checkpoint)):
-            raise TypeError(f"`restore`: expected a Checkpoint, got {saved!r}")
-        self._roles = dict(roles or {})
-        compressed = key_list(compress)
+        if saved is not None:
+            require_type(saved, Checkpoint, "restore")
+        self._roles: dict[str, Any] = dict(roles or {})
+        compressed = key_list(compress, "compress")
         settings = {
             "items": items,
             "capacity": capacity,
@@ -124,21 +137,21 @@ class Replay:
             "remove_on_sample": remove_on_sample,
             "min_items": min_items,
             "rate_limit": rate_limit,
-            "seed": seed,
+            "seed": seed_or_entropy(seed),
             "share_observations": share_observations,
             "roles": list(self._roles.items()),
-            "updatable": key_list(updatable),
-            "cache": key_list(cache),
+            "updatable": key_list(updatable, "updatable"),
+            "cache": key_list(cache, "cache"),
             "compress": compressed,
             "spill": spill,
             "chunk_steps": chunk_steps,
             "save_buffer": save_buffer,
             "identity": identity,
-            "resume_writers": key_list(resume_writers),
+            "resume_writers": key_list(resume_writers, "resume_writers"),
         }
         self._native = native.Replay(
             settings,
-            [_declaration(key, value) for key, value in flatten(spec or {}).items()],
+            list(declarations(spec or {})),
             is_heavy=bool(spill or compressed or getattr(items, "hindsight", None)),
             restore=None if saved is None else (saved._native, name),
         )
@@ -154,7 +167,7 @@ class Replay:
         raise TypeError("a Replay cannot be pickled: give it to `Checkpoints.save` as a part")
 
     @property
-    def spec(self) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]] | None:
+    def spec(self) -> Spec | None:
         """The shape and dtype of each key of a step, by path. `None` before the first step."""
         return self._native.spec()
 
@@ -168,7 +181,7 @@ class Replay:
         return Writer(self._native.writer(name))
 
     def vector_writer(
-        self, environments: int, autoreset: str | Enum, name: str | None = None
+        self, environments: int, autoreset: Autoreset, name: str | None = None
     ) -> VectorWriter:
         """A new writer for a vector environment.
 
@@ -224,14 +237,15 @@ class Replay:
         self, keys: Keys | None = None, *, stack: Mapping[str, int] | None = None
     ) -> Positions:
         """The steps by position, with only these `keys`, and `stack` in place of the replay's."""
+        require_type(stack or {}, Mapping, "stack")
         stacks = None if stack is None else list(flatten(stack).items())
         return Positions(self._native, (None if keys is None else key_list(keys), stacks))
 
-    def stats(self) -> dict[str, float]:
+    def stats(self) -> Stats:
         """What it holds, and its counts since it was first made. Waits are in seconds."""
         return self._native.stats()
 
-    def usage(self) -> dict[str, int]:
+    def usage(self) -> Usage:
         """The bytes that it takes: `memory` with its parts, and `disk`."""
         return self._native.usage()
 
@@ -242,6 +256,7 @@ class Replay:
 
     def append(self, other: "Replay") -> None:
         """Copies in the steps that `other` holds, with their episode ends."""
+        require_type(other, Replay, "other")
         self._native.append(other._native)
 
     def clear(self) -> None:
@@ -251,20 +266,3 @@ class Replay:
     def close(self) -> None:
         """Makes every add and sample raise `ClosedError`, those that are waiting too."""
         self._native.close()
-
-
-def _declaration(key: str, value: Any) -> tuple[str, np.dtype[Any], list[int] | None]:
-    shape = None
-    if isinstance(value, tuple) and len(value) == 2:
-        shape, value = value
-    elif not isinstance(value, type | np.dtype) and hasattr(value, "dtype"):
-        shape, value = value.shape, value.dtype
-    try:
-        if value is None:
-            raise TypeError
-        if type(value).__module__ == "torch":
-            value = str(value).removeprefix("torch.")
-        return key, np.dtype(value), None if shape is None else np.ravel(shape).tolist()
-    except TypeError:
-        expected = "a dtype, a pair of a shape and a dtype, or a space"
-        raise TypeError(f"`{key}` in `spec`: expected {expected}, got {value!r}") from None

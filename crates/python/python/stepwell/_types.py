@@ -2,12 +2,15 @@
 
 import os
 import re
+import secrets
 from collections.abc import Iterable, Mapping
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
+
+from stepwell._native import members, whole_number
 
 Array: TypeAlias = NDArray[Any]
 #: Nested dicts of arrays, as they come out.
@@ -16,21 +19,81 @@ Batch: TypeAlias = dict[str, Any]
 Steps: TypeAlias = Mapping[str, Any]
 Keys: TypeAlias = str | Iterable[str]
 Path: TypeAlias = str | os.PathLike[str]
+#: Gymnasium's `envs.metadata["autoreset_mode"]`, or its value.
+Autoreset: TypeAlias = Literal["NextStep", "SameStep", "Disabled"] | Enum
+#: The shape and dtype of each key of a step, by path.
+Spec: TypeAlias = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
 
 
-def key_list(keys: Keys) -> list[str]:
-    """One string is one key, and not a key for each letter."""
-    return [keys] if isinstance(keys, str) else list(keys)
+class Roles(TypedDict, total=False):
+    """The key that has each role, where that is not the role's own name."""
+
+    is_first: str
+    is_last: str
+    terminated: str
+    truncated: str
+    reward: str
+    step_id: str
+    mask: str
+    weight: str
+    discount: str
 
 
-def local_path(path: object) -> str:
+class Stats(TypedDict):
+    """What a replay holds, and its counts since it was first made. Waits are in seconds."""
+
+    items: int
+    steps: int
+    bytes: int
+    inserts: int
+    item_inserts: int
+    samples: int
+    sampled_steps: int
+    updates: int
+    dropped_updates: int
+    add_wait: float
+    sample_wait: float
+    replay_ratio: float
+
+
+class Usage(TypedDict):
+    """The bytes that a replay takes: `memory` with its four parts, and `disk`."""
+
+    memory: int
+    chunks: int
+    index: int
+    pooled: int
+    saving: int
+    disk: int
+
+
+def key_list(keys: Keys, name: str = "keys") -> list[str]:
+    """The argument `name`. One string is one key, and not a key for each letter."""
+    listed = [keys] if isinstance(keys, str) or not isinstance(keys, Iterable) else list(keys)
+    if not all(isinstance(key, str) for key in listed):
+        raise TypeError(f"`{name}`: expected a key or a list of keys, got {keys!r}")
+    return listed
+
+
+def require_type(value: object, kind: type, name: str) -> None:
+    """Fails unless the argument `name` is of this kind."""
+    if not isinstance(value, kind):
+        raise TypeError(f"`{name}`: expected a {kind.__name__}, got {value!r}")
+
+
+def seed_or_entropy(seed: int | None) -> int:
+    """As in NumPy and Gymnasium, `None` asks for other numbers in each run."""
+    return secrets.randbits(64) if seed is None else seed
+
+
+def local_path(path: object, name: str = "directory") -> str:
     """The absolute path that a string or any path object names. A remote one is refused."""
     if isinstance(path, str | bytes | os.PathLike):
         text = os.fsdecode(path)
     elif hasattr(path, "__truediv__") and hasattr(path, "exists"):
         text = str(path)
     else:
-        raise TypeError(f"expected a path, got {path!r}")
+        raise TypeError(f"`{name}`: expected a path, got {path!r}")
     # `pathlib` makes `gs:/bucket` of `gs://bucket`, and some remote path classes hide the scheme
     # from `fspath`. A single letter is a drive.
     if any(re.match(r"[A-Za-z][\w+.-]+:/", spelling) for spelling in (text, str(path))):
@@ -40,9 +103,9 @@ def local_path(path: object) -> str:
 
 def whole(number: float, name: str) -> int:
     """A count, which may be written as `1e6`."""
-    if isinstance(number, bool | str) or not (number >= 0 and number % 1 == 0):
-        raise ValueError(f"`{name}`: expected a whole number of 0 or more, got {number!r}")
-    return int(number)
+    if isinstance(number, bool | str):
+        raise ValueError(f"`{name}`: expected a whole number of 0 or more, got {number!r}")  # noqa: TRY004
+    return whole_number(number, name)
 
 
 def autoreset_mode(mode: str | Enum) -> str:
@@ -55,20 +118,14 @@ def autoreset_mode(mode: str | Enum) -> str:
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The leaves of nested mappings and tuples of arrays, by path."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
-        if _is_tree(value):
-            value = {str(at): member for at, member in enumerate(value)}
-        if isinstance(value, Mapping):
-            flat.update(flatten(value, f"{prefix}{key}/"))
-        else:
-            flat[f"{prefix}{key}"] = value
+        path, branch = f"{prefix}{key}", members(value)
+        leaves = {path: value} if branch is None else flatten(branch, f"{path}/")
+        if twice := [path for path in leaves if path in flat]:
+            raise ValueError(f"`{twice[0]}`: the key occurs twice")
+        flat.update(leaves)
     return flat
-
-
-def _is_tree(value: object) -> bool:
-    members = value if isinstance(value, tuple) else ()
-    return any(isinstance(member, np.ndarray | dict) or _is_tree(member) for member in members)
 
 
 def nest(flat: Mapping[str, Any]) -> Batch:

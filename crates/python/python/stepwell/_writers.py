@@ -97,40 +97,57 @@ class VectorWriter(_Closing):
             timeout: The most seconds to wait.
         """
         if final_obs is not None:
-            final_obs = self._finals(flatten(steps), mask, final_obs)
+            final_obs = self._finals(steps, mask, final_obs)
         self._native.add(steps, mask, final_obs, priorities, timeout)
 
     def end_episodes(self, mask: ArrayLike) -> None:
         """Ends the episodes in progress where `mask` is true, when you reset those yourself."""
         self._native.end_episodes(mask)
 
-    def _finals(self, steps: dict[str, Any], mask: ArrayLike | None, finals: Any) -> Steps | None:
+    def _finals(self, steps: Steps, mask: ArrayLike | None, finals: Any) -> Steps | None:
+        """A column for each key under `next`, or `None` if no episode has ended."""
+        steps = flatten(steps)
+        paths = [path.removeprefix("next/") for path in steps if path.startswith("next/")]
         if not isinstance(finals, Mapping):
-            names = sorted({path.split("/")[1] for path in steps if path.startswith("next/")})
+            names = sorted({path.partition("/")[0] for path in paths})
             if len(names) != 1:
                 raise ValueError(f"`final_obs`: expected a dict for the keys {names} under `next`")
             finals = {names[0]: finals}
         flags = [np.ravel(steps[key]) for key in self._end_keys if key in steps]
-        ended = np.flatnonzero(np.any(flags, axis=0) & (True if mask is None else np.ravel(mask)))
-        if not len(ended):
+        stepped = True if mask is None else np.ravel(mask)
+        try:
+            ended = np.flatnonzero(np.logical_and(np.any(flags, axis=0), stepped)).tolist()
+        except ValueError:
+            lengths = [len(flag) for flag in flags]
+            expected = "end flags and a `mask` with one element for each environment"
+            raise ValueError(f"expected {expected}, got {lengths} and {np.size(stepped)}") from None
+        if not ended:
             return None
-        rows = ended.tolist()
-        paths = [path.removeprefix("next/") for path in steps if path.startswith("next/")]
-        return {path: _column(flatten(finals), path, rows) for path in paths}
+        finals = flatten(finals)
+        return {path: _column(finals, path, ended) for path in paths}
 
 
-def _column(finals: dict[str, Any], path: str, ended: list[int]) -> Any:
+def _column(finals: Mapping[str, Any], path: str, ended: list[int]) -> Any:
     """The leaf at `path`. It may be inside rows that are `None` where no episode has ended."""
-    key = next((key for key in finals if f"{path}/".startswith(f"{key}/")), None)
-    if key is None:
-        raise KeyError(f"`final_obs`: expected `{path}`, got {sorted(finals)}")
-    rows = finals[key]
+    rows, rest = _descend(finals, path)
     if not (isinstance(rows, list | tuple) or getattr(rows, "dtype", None) == np.dtype(object)):
         return rows
     for row in ended:
         if row >= len(rows) or rows[row] is None:
             raise ValueError(f"`final_obs`: expected that of environment {row}, got none")
-    leaves = [rows[ended[0]] if row is None else row for row in rows]
-    for name in path[len(key) :].split("/")[1:]:
-        leaves = [tree[name if isinstance(tree, Mapping) else int(name)] for tree in leaves]
-    return np.stack(leaves)
+    return [_leaf(rows[ended[0]] if row is None else row, rest) for row in rows]
+
+
+def _leaf(tree: Any, path: str) -> Any:
+    while path:
+        is_named = isinstance(tree, Mapping)
+        tree, path = _descend(tree if is_named else dict(enumerate(tree)), path)
+    return tree
+
+
+def _descend(tree: Mapping[Any, Any], path: str) -> tuple[Any, str]:
+    """The member that `path` leads into, and the rest of the path. A key may itself hold `/`."""
+    for key, member in tree.items():
+        if f"{path}/".startswith(f"{key}/"):
+            return member, path[len(f"{key}/") :]
+    raise KeyError(f"`final_obs`: expected `{path}`, got {list(tree)}")

@@ -6,14 +6,15 @@ use std::{mem, ptr, slice};
 
 use numpy::npyffi::{self, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::exceptions::PyTypeError;
+use pyo3::exceptions::{PyModuleNotFoundError, PyTypeError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyString, PyType};
 use stepwell::batch::{DType, Element, Tensor, bf16, f16};
 
 use crate::error::Result;
-use crate::lifetime::Origin;
+use crate::lifetime::{Origin, callback};
 
 /// Up to this many bytes are copied, which is faster than sharing them. It is also more than a
 /// tensor holds inside itself, where the address would move.
@@ -72,7 +73,10 @@ pub(crate) fn dtype_to_numpy(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_,
     match builtins(py)?.iter().find(|builtin| builtin.dtype == dtype) {
         Some(builtin) => Ok(builtin.descriptor.bind(py).clone()),
         None if dtype == DType::BF16 => {
-            PyArrayDescr::new(py, py.import("ml_dtypes")?.getattr("bfloat16")?)
+            let advice = "NumPy's bfloat16 comes from a package: pip install ml_dtypes";
+            let package =
+                py.import("ml_dtypes").map_err(|_| PyModuleNotFoundError::new_err(advice));
+            PyArrayDescr::new(py, package?.getattr("bfloat16")?)
         }
         None => Ok(PyArrayDescr::object(py)),
     }
@@ -121,20 +125,50 @@ impl AsRef<[u8]> for Lent {
     }
 }
 
-/// A tensor over an array of `dtype`, which is not strings. One that is small, strided, unaligned or
-/// byte-swapped is copied.
-pub(super) fn from_array(array: &Bound<'_, PyUntypedArray>, dtype: DType) -> Result<Tensor> {
-    let (py, shape) = (array.py(), array.shape());
-    let len = shape.iter().product::<usize>() * dtype.size().unwrap_or(0);
+/// A contiguous tensor with an array's values.
+#[inline]
+pub(super) fn from_array(array: &Bound<'_, PyUntypedArray>) -> Result<Tensor> {
+    match dtype_from_numpy(&array.dtype())? {
+        DType::Str => from_strings(array),
+        // To NumPy any byte but 0 is true, and a tensor refuses those above 1.
+        DType::Bool => from_numbers(array, DType::Bool)
+            .or_else(|_| Ok(from_numbers(array, DType::U8)?.cast(DType::Bool)?)),
+        dtype => from_numbers(array, dtype),
+    }
+}
+
+fn from_strings(array: &Bound<'_, PyUntypedArray>) -> Result<Tensor> {
+    let mut tensor = Tensor::zeros(DType::Str, array.shape())?;
+    let elements = array.getattr(intern!(array.py(), "flat"))?.try_iter()?;
+    for (string, element) in tensor.as_slice_mut::<String>()?.iter_mut().zip(elements) {
+        let element = element?;
+        let Ok(text) = element.cast::<PyString>() else {
+            let class = element.get_type().name()?;
+            let message = format!("expected bools, real numbers or strings, got `{class}`");
+            return Err(PyTypeError::new_err(message).into());
+        };
+        let text = text.to_str()?;
+        string.try_reserve_exact(text.len())?;
+        string.push_str(text);
+    }
+    Ok(tensor)
+}
+
+/// A tensor over an array's memory, read as `dtype`, which has the size of its elements. An array
+/// that is small, strided, unaligned or byte-swapped is copied.
+pub(super) fn from_numbers(array: &Bound<'_, PyUntypedArray>, dtype: DType) -> Result<Tensor> {
+    let (shape, descriptor) = (array.shape(), array.dtype());
+    let len = shape.iter().product::<usize>() * descriptor.itemsize();
     let data = data(array);
     let is_aligned = data.addr().is_multiple_of(dtype.size().unwrap_or(1));
     if len == 0 {
         return Ok(Tensor::zeros(dtype, shape)?);
     } else if !(array.is_c_contiguous() && is_aligned)
-        || array.dtype().is_native_byteorder() == Some(false)
+        || descriptor.is_native_byteorder() == Some(false)
     {
-        let copy = array.call_method1("astype", (dtype_to_numpy(py, dtype)?, "C"))?;
-        return from_array(copy.cast().map_err(PyErr::from)?, dtype);
+        let native = dtype_to_numpy(array.py(), dtype_from_numpy(&descriptor)?)?;
+        let copy = callback(|_| array.call_method1("astype", (native, "C")))?;
+        return from_numbers(copy.cast().map_err(PyErr::from)?, dtype);
     }
     let lent = Lent { _array: array.clone().unbind(), bytes: ptr::slice_from_raw_parts(data, len) };
     Ok(match len {
@@ -215,7 +249,10 @@ pub(crate) fn to_array(py: Python<'_>, mut tensor: Tensor) -> Result<Bound<'_, P
 }
 
 fn strings_to_array<'py>(py: Python<'py>, tensor: &Tensor) -> Result<Bound<'py, PyAny>> {
-    let strings = tensor.to_vec::<String>()?;
-    let objects = strings.iter().map(|text| PyString::new(py, text).into_any().unbind());
-    Ok(PyArray1::from_iter(py, objects).call_method1("reshape", (tensor.shape(),))?)
+    let (tensor, mut objects) = (tensor.to_contiguous()?, Vec::new());
+    objects.try_reserve_exact(tensor.size())?;
+    for text in tensor.as_slice::<String>()? {
+        objects.push(PyString::from_bytes(py, text.as_bytes())?.into_any().unbind());
+    }
+    Ok(PyArray1::from_vec(py, objects).call_method1("reshape", (tensor.shape(),))?)
 }

@@ -2,14 +2,17 @@
 
 mod array;
 mod cast;
+mod foreign;
 mod read;
+mod tree;
 mod value;
 mod write;
 
 pub(crate) use array::{dtype_from_numpy, dtype_to_numpy, to_array};
 pub(crate) use cast::Target;
 pub(crate) use read::{Declared, Reader};
-pub(crate) use value::{to_tensor, with_key};
+pub(crate) use tree::members;
+pub(crate) use value::to_tensor;
 pub(crate) use write::{DictWriter, to_dict};
 
 /// The bytes of a batch's numbers.

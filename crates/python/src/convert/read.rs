@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use numpy::PyUntypedArray;
 use parking_lot::Mutex;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyMapping, PyString, PyTuple};
+use pyo3::types::{PyDict, PyString, PyTuple};
 use stepwell::batch::{self, Batch, DType, ErrorKind, Keys, MAX_DEPTH, Spec, Tensor, Value};
 
-use super::{Target, to_tensor, with_key};
-use crate::error::Result;
+use super::cast::Target;
+use super::tree::{as_dict, is_tuple_of_arrays, members};
+use super::value::to_tensor;
+use crate::error::{Result, with_key};
 
 /// The dtypes that the user gave, by path. Each is for a leaf or a whole tree, and its twin under `next/`.
 #[derive(Clone, Default)]
@@ -105,13 +106,13 @@ impl Reader {
         spec: Option<&Spec>,
         values: &mut Values<'py>,
     ) -> Result<Arc<Plan>> {
-        let Some(dict) = as_dict(data)? else {
+        let Some(dict) = members(data)? else {
             let message = format!("expected a dict of arrays, got `{}`", data.get_type().name()?);
             return Err(PyTypeError::new_err(message).into());
         };
         values.clear();
         let mut numbered = Vec::new();
-        let entries = self.survey(&dict, "", values, &mut numbered)?;
+        let entries = self.survey(&dict, "", spec, values, &mut numbered)?;
         let numbered = Batch::from_pairs(numbered)?;
         let leaf = |(path, number): (&str, &Tensor)| {
             let (stored, declared) =
@@ -134,6 +135,7 @@ impl Reader {
         &self,
         dict: &Bound<'py, PyDict>,
         prefix: &str,
+        spec: Option<&Spec>,
         values: &mut Values<'py>,
         numbered: &mut Vec<(String, Value)>,
     ) -> Result<Vec<Entry>> {
@@ -150,11 +152,11 @@ impl Reader {
             let path = format!("{prefix}{}", name.to_str()?);
             let node = if (self.skips)(&path) {
                 Node::Skipped
-            } else if let Some(child) = as_dict(&value)? {
+            } else if let Some(child) = self.branch(&path, &value, spec)? {
                 if child.is_empty() {
                     numbered.push((path.clone(), Batch::new().into()));
                 }
-                Node::Dict(self.survey(&child, &format!("{path}/"), values, numbered)?)
+                Node::Dict(self.survey(&child, &format!("{path}/"), spec, values, numbered)?)
             } else {
                 numbered.push((path, (values.len() as u64).into()));
                 values.push(value);
@@ -163,6 +165,30 @@ impl Reader {
             entries.push(Entry { key: key.unbind(), node });
         }
         Ok(entries)
+    }
+
+    /// The members of the value at `path`, unless it is a leaf. A tuple may be either, so for it the
+    /// replay's keys decide, if they say.
+    fn branch<'py>(
+        &self,
+        path: &str,
+        value: &Bound<'py, PyAny>,
+        spec: Option<&Spec>,
+    ) -> PyResult<Option<Bound<'py, PyDict>>> {
+        if !value.is_instance_of::<PyTuple>() {
+            return members(value);
+        }
+        let stored = spec.map_or(&[][..], |spec| spec.keys().paths());
+        let declared = self.declared.0.iter().map(|(key, _)| key.as_str());
+        let first_member = format!("{}/0", path.strip_prefix("next/").unwrap_or(path));
+        let mut known = stored.iter().map(String::as_str).chain(declared);
+        if stored.iter().any(|key| key == path) {
+            Ok(None)
+        } else if known.any(|key| Declared::covers(&first_member, key)) {
+            as_dict(value)
+        } else {
+            members(value)
+        }
     }
 }
 
@@ -178,7 +204,9 @@ fn follow<'py>(
     for (entry, (key, value)) in entries.iter().zip(dict.iter()) {
         let fits = (entry.key.is(&key) || key.eq(&entry.key)?)
             && match &entry.node {
-                Node::Leaf if value.is_instance_of::<PyDict>() || is_tree(&value) => false,
+                Node::Leaf if value.is_instance_of::<PyDict>() || is_tuple_of_arrays(&value) => {
+                    false
+                }
                 Node::Leaf => {
                     values.push(value);
                     true
@@ -191,36 +219,4 @@ fn follow<'py>(
         }
     }
     Ok(true)
-}
-
-/// Whether `value` is a tuple of arrays or dicts, as a `Tuple` space gives. Stacked, a vector
-/// environment's could pass for rows.
-#[inline]
-fn is_tree(value: &Bound<'_, PyAny>) -> bool {
-    fn within(value: &Bound<'_, PyAny>, depth: usize) -> bool {
-        let is_branch = |member: Bound<'_, PyAny>| {
-            member.is_instance_of::<PyUntypedArray>()
-                || member.is_instance_of::<PyDict>()
-                || (depth < MAX_DEPTH && within(&member, depth + 1))
-        };
-        value.cast::<PyTuple>().is_ok_and(|tuple| tuple.iter().any(is_branch))
-    }
-    within(value, 0)
-}
-
-/// `value` if it is a dict, or a copy if it is another mapping, such as a `TensorDict`, or a tree of
-/// tuples, whose members are named by number.
-#[inline]
-fn as_dict<'py>(value: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py, PyDict>>> {
-    if let Ok(dict) = value.cast::<PyDict>() {
-        return Ok(Some(dict.clone()));
-    } else if is_tree(value) {
-        let members = value.cast::<PyTuple>()?.iter().enumerate();
-        return members
-            .map(|(at, member)| (at.to_string(), member))
-            .into_py_dict(value.py())
-            .map(Some);
-    }
-    let mapping = value.cast::<PyMapping>().ok();
-    mapping.map(|mapping| PyDict::from_sequence(mapping.items()?.as_any())).transpose()
 }

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use stepwell::batch::{Batch, Keys};
 
-use super::to_array;
+use super::array::to_array;
 use crate::error::Result;
 
 /// Makes dicts of batches, whose memory the arrays take over.

@@ -1,32 +1,34 @@
 //! The replay.
 
+mod ids;
 pub(crate) mod settings;
 mod shared;
 mod write;
 
 use std::sync::Arc;
 
-use numpy::PyArrayDescr;
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 use shared::Expected;
-pub(crate) use shared::{Shared, argument};
-use stepwell::batch::{DType, Slice, Tensor};
+pub(crate) use shared::Shared;
+use stepwell::batch::{Batch, DType, Slice, Tensor};
 use stepwell::replay::Positions;
 use stepwell::streams::Stream as _;
 pub(crate) use write::Writer;
 
+use crate::arguments::{self, Timeout, named, whole};
 use crate::checkpoint::Checkpoint;
-use crate::convert::{
-    self, Declared, DictWriter, dtype_from_numpy, dtype_to_numpy, to_tensor, with_key,
-};
-use crate::error::Result;
+use crate::convert::{self, Declared, DictWriter, dtype_from_numpy, dtype_to_numpy, to_tensor};
+use crate::error::{Result, with_key};
 use crate::lifetime::Owned;
 use crate::streams::Stream;
 use crate::wait::{self, Gil};
+use crate::warnings;
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(ids::split_ids, module)?)?;
+    module.add_function(wrap_pyfunction!(ids::with_identity, module)?)?;
     module.add_class::<Replay>()?;
     module.add_class::<Writer>()?;
     module.add_class::<write::VectorWriter>()
@@ -73,15 +75,14 @@ impl Replay {
     #[new]
     fn new(
         settings: &Dict<'_>,
-        spec: Vec<(String, Bound<'_, PyArrayDescr>, Option<Vec<usize>>)>,
+        spec: Vec<(String, Bound<'_, PyAny>, Option<Vec<usize>>)>,
         is_heavy: bool,
         restore: Option<(PyRef<'_, Checkpoint>, String)>,
     ) -> Result<Self> {
         let (py, builder) = (settings.py(), settings::builder(settings)?);
         let (mut dtypes, mut expected) = (Vec::new(), Vec::<Expected>::new());
         for (key, dtype, shape) in spec {
-            let dtype =
-                dtype_from_numpy(&dtype).map_err(|error| with_key(py, &key, error.into()))?;
+            let dtype = declared_dtype(&dtype).map_err(|error| with_key(py, &key, error.into()))?;
             dtypes.push((key.clone(), dtype));
             expected.push((key, shape));
         }
@@ -92,6 +93,7 @@ impl Replay {
                 wait::once(py, || Ok(builder.restore(checkpoint, &name)?))?
             }
         };
+        warnings::issue(warnings::take())?;
         Ok(Self::of(Arc::new(Shared::new(replay, Declared(dtypes.into()), expected, is_heavy)?)))
     }
 
@@ -116,40 +118,38 @@ impl Replay {
         Ok(Some(dict))
     }
 
-    fn writer(&self, name: Option<&str>) -> Result<Writer> {
-        Writer::new(self.shared()?, name)
+    fn writer(&self, name: &Bound<'_, PyAny>) -> Result<Writer> {
+        Writer::new(self.shared()?, named::<Option<String>>(name, "name")?.as_deref())
     }
 
     fn vector_writer(
         &self,
-        environments: usize,
+        environments: &Bound<'_, PyAny>,
         autoreset: &str,
-        name: Option<&str>,
+        name: &Bound<'_, PyAny>,
     ) -> Result<write::VectorWriter> {
-        write::VectorWriter::new(self.shared()?, environments, autoreset, name)
+        let environments = whole(environments, "environments")?;
+        let name: Option<String> = named(name, "name")?;
+        write::VectorWriter::new(self.shared()?, environments, autoreset, name.as_deref())
     }
 
-    fn sample<'py>(
-        &self,
-        py: Python<'py>,
-        items: usize,
-        timeout: Option<f64>,
-    ) -> Result<Dict<'py>> {
-        let shared = self.shared()?;
+    fn sample<'py>(&self, items: &Bound<'py, PyAny>, timeout: Timeout) -> Result<Dict<'py>> {
+        let (py, shared, items) = (items.py(), self.shared()?, whole(items, "items")?);
         shared.dict(py, shared.draw(py, items, timeout, || Ok(shared.replay.sample(items)?))?)
     }
 
     fn sampler(
         &self,
-        items: usize,
-        ahead: usize,
-        threads: usize,
-        seed: Option<u64>,
+        items: &Bound<'_, PyAny>,
+        ahead: &Bound<'_, PyAny>,
+        threads: &Bound<'_, PyAny>,
+        seed: Option<&Bound<'_, PyAny>>,
         evaluation: bool,
     ) -> PyResult<Stream> {
-        let mut sampler = self.inner()?.sampler(items).ahead(ahead).threads(threads);
+        let mut sampler = self.inner()?.sampler(whole(items, "items")?);
+        sampler = sampler.ahead(whole(ahead, "ahead")?).threads(whole(threads, "threads")?);
         if let Some(seed) = seed {
-            sampler = sampler.seed(seed);
+            sampler = sampler.seed(whole(seed, "seed")?);
         }
         if evaluation {
             sampler = sampler.for_evaluation();
@@ -161,12 +161,12 @@ impl Replay {
         &self,
         ids: &Bound<'_, PyAny>,
         values: &Bound<'_, PyAny>,
-        timeout: Option<f64>,
+        timeout: Timeout,
     ) -> Result<usize> {
-        let (shared, ids) = (self.shared()?, to_tensor(ids, None)?);
+        let (shared, ids) = (self.shared()?, ids::step_ids(ids)?);
         let batch = shared.read_update(values)?;
-        let (gil, timeout) = (shared.gil(convert::bytes(&batch)), wait::seconds(timeout)?);
-        wait::call(values.py(), gil, timeout, || Ok(shared.replay.update(&ids, &batch)?))
+        let gil = shared.gil(convert::bytes(&batch));
+        wait::call(values.py(), gil, timeout.0, || Ok(shared.replay.update(&ids, &batch)?))
     }
 
     fn update_priorities(
@@ -174,15 +174,16 @@ impl Replay {
         ids: &Bound<'_, PyAny>,
         priorities: &Bound<'_, PyAny>,
     ) -> Result<usize> {
-        let (py, replay, ids) = (ids.py(), self.inner()?, to_tensor(ids, None)?);
-        let priorities = argument(priorities, "priorities", DType::F64)?;
+        let (py, replay, ids) = (ids.py(), self.inner()?, ids::step_ids(ids)?);
+        let priorities = arguments::tensor(priorities, "priorities", DType::F64)?;
+        ids::check_priority_axes(&ids, &priorities)?;
         let priorities = priorities.as_slice::<f64>()?;
         let gil = if priorities.len() > 4096 { Gil::Release } else { Gil::Keep };
         wait::call(py, gil, None, || Ok(replay.update_priorities(&ids, priorities)?))
     }
 
-    fn set_beta(&self, beta: f64) -> Result<()> {
-        Ok(self.inner()?.set_beta(beta)?)
+    fn set_beta(&self, beta: &Bound<'_, PyAny>) -> Result<()> {
+        Ok(self.inner()?.set_beta(named(beta, "beta")?)?)
     }
 
     /// The total, the least, the number of infinite ones, and a new item's priority.
@@ -248,7 +249,7 @@ impl Replay {
 
     fn get<'py>(&self, at: &Bound<'py, PyAny>, view: View) -> Result<Dict<'py>> {
         let (py, positions, at) = (at.py(), self.positions(&view)?, indices(at)?);
-        self.shared()?.dict(py, py.detach(|| positions.get(&at))?)
+        self.shared()?.dict(py, read(py, || positions.get(&at))?)
     }
 
     fn slice<'py>(
@@ -261,7 +262,7 @@ impl Replay {
     ) -> Result<Dict<'py>> {
         let (positions, slice) =
             (self.positions(&view)?, Slice::new(start, stop, step.unwrap_or(1)));
-        self.shared()?.dict(py, py.detach(|| positions.slice(slice))?)
+        self.shared()?.dict(py, read(py, || positions.slice(slice))?)
     }
 
     /// Each writer's steps from its index in `starts` on, and the indices at which they end.
@@ -271,14 +272,14 @@ impl Replay {
             ends.get_mut(writer as usize).into_iter().for_each(|end| *end = held.end);
         }
         let ranges = (0..).zip(starts.iter().zip(&ends).map(|(&start, &end)| start..end));
-        let steps = py.detach(|| positions.pin(ranges)?.read())?;
+        let steps = read(py, || positions.pin(ranges.clone())?.read())?;
         Ok((DictWriter::flat().write(py, steps)?, ends))
     }
 
     fn neighbours<'py>(&self, at: &Bound<'py, PyAny>, later: bool) -> Result<Bound<'py, PyAny>> {
         let (py, positions, at) = (at.py(), self.inner()?.positions(), indices(at)?);
         let found = if later { positions.next(&at) } else { positions.previous(&at) }?;
-        convert::to_array(py, Tensor::from(Vec::from_iter(found.iter().map(|&at| at as i64))))
+        convert::to_array(py, Tensor::from(Vec::from_iter(found.into_iter().map(|at| at as i64))))
     }
 
     fn unfinished(&self) -> PyResult<Vec<isize>> {
@@ -292,8 +293,27 @@ fn indices(at: &Bound<'_, PyAny>) -> Result<Vec<isize>> {
         let message = format!("expected positions that are integers, got {}", given.dtype());
         return Err(PyTypeError::new_err(message).into());
     }
-    let fit =
-        |&at: &i64| isize::try_from(at).map_err(|error| PyValueError::new_err(error.to_string()));
-    let at = argument(at, "positions", DType::I64)?;
-    Ok(at.as_slice::<i64>()?.iter().map(fit).collect::<PyResult<_>>()?)
+    let (given, mut positions) = (arguments::tensor(at, "positions", DType::I64)?, Vec::new());
+    positions.try_reserve_exact(given.size())?;
+    for &at in given.as_slice::<i64>()? {
+        let outside = |_| PyIndexError::new_err(format!("position {at} is out of range"));
+        positions.push(isize::try_from(at).map_err(outside)?);
+    }
+    Ok(positions)
+}
+
+/// Runs a read by position, which may wait for an update.
+fn read(
+    py: Python<'_>,
+    read: impl Fn() -> stepwell::replay::Result<Batch> + Sync,
+) -> Result<Batch> {
+    wait::call(py, Gil::Release, None, || Ok(read()?))
+}
+
+/// A dtype in `spec`: one of NumPy's, or the name of the one that NumPy lacks.
+fn declared_dtype(dtype: &Bound<'_, PyAny>) -> PyResult<DType> {
+    match dtype.extract::<&str>() {
+        Ok("bfloat16") => Ok(DType::BF16),
+        _ => dtype_from_numpy(dtype.cast()?),
+    }
 }

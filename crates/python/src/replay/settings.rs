@@ -11,19 +11,21 @@ use stepwell::replay::{
     SamplesPerInsert, Selector, Shuffled, StepPriorities, Transitions, Uniform, Windows,
 };
 
-use crate::convert::{Target, to_dict, to_tensor, with_key};
-use crate::error::Result;
+use crate::arguments::{named, whole};
+use crate::convert::{Target, to_dict, to_tensor};
+use crate::error::{Result, with_key};
 use crate::lifetime::callback;
 
 type Object<'py> = Bound<'py, PyAny>;
 
 /// The attribute `name`, with that name in any error.
 fn field<'py, T: FromPyObjectOwned<'py>>(options: &Object<'py>, name: &str) -> Result<T> {
-    value(&options.getattr(name)?, name)
+    named(&options.getattr(name)?, name)
 }
 
-fn value<'py, T: FromPyObjectOwned<'py>>(value: &Object<'py>, name: &str) -> Result<T> {
-    value.extract().map_err(|error: T::Error| with_key(value.py(), name, error.into().into()))
+/// The attribute `name`, which is a whole number.
+fn count<T: TryFrom<u64>>(options: &Object<'_>, name: &str) -> PyResult<T> {
+    whole(&options.getattr(name)?, name)
 }
 
 /// The name of the option class that `options` belongs to.
@@ -38,7 +40,7 @@ fn unknown(name: &str, expected: &str, got: &Object<'_>) -> crate::error::Error 
 /// A builder with each of `settings` applied.
 pub(crate) fn builder(settings: &Bound<'_, PyDict>) -> Result<Builder> {
     let roles =
-        settings.get_item("roles")?.map(|roles| value::<Vec<(String, String)>>(&roles, "roles"));
+        settings.get_item("roles")?.map(|roles| named::<Vec<(String, String)>>(&roles, "roles"));
     let roles = roles.transpose()?.unwrap_or_default();
     let reward_key =
         roles.iter().find(|(role, _)| role == "reward").map_or("reward", |(_, key)| key);
@@ -50,25 +52,25 @@ pub(crate) fn builder(settings: &Bound<'_, PyDict>) -> Result<Builder> {
 }
 
 fn apply(builder: Builder, name: &str, setting: &Object<'_>, reward_key: &str) -> Result<Builder> {
-    let keys = || value::<Vec<String>>(setting, name);
+    let keys = || named::<Vec<String>>(setting, name);
     Ok(match name {
         "items" => items(builder, setting, reward_key)?,
         "capacity" => builder.capacity(capacity(setting)?),
         "selector" => builder.selector(selector(setting)?),
-        "stack" => value::<Vec<(String, usize)>>(setting, name)?
+        "stack" => named::<Vec<(String, usize)>>(setting, name)?
             .into_iter()
             .fold(builder, |builder, (key, depth)| builder.stack([key], depth)),
         "step_priorities" => builder.step_priorities(step_priorities(setting)?),
         "remove_on_sample" if setting.is_truthy()? => builder.remove_on_sample(),
         "remove_on_sample" => builder,
-        "min_items" => builder.min_items(value(setting, name)?),
+        "min_items" => builder.min_items(whole(setting, name)?),
         "rate_limit" => builder.rate_limit(
             SamplesPerInsert::new(field(setting, "ratio")?, field(setting, "tolerance")?)
-                .min_steps(field(setting, "min_steps")?),
+                .min_steps(count(setting, "min_steps")?),
         ),
-        "seed" => builder.seed(value(setting, name)?),
+        "seed" => builder.seed(whole(setting, name)?),
         "share_observations" => builder.share_observations(setting.is_truthy()?),
-        "roles" => value::<Vec<(String, String)>>(setting, name)?
+        "roles" => named::<Vec<(String, String)>>(setting, name)?
             .into_iter()
             .try_fold(builder, |builder, (name, key)| {
                 role(&name).map(|role| builder.key(role, key))
@@ -77,11 +79,11 @@ fn apply(builder: Builder, name: &str, setting: &Object<'_>, reward_key: &str) -
         "cache" => builder.cache(keys()?),
         "compress" => builder.compress(keys()?),
         "spill" => {
-            builder.spill(field::<PathBuf>(setting, "directory")?, field(setting, "budget")?)
+            builder.spill(field::<PathBuf>(setting, "directory")?, count(setting, "budget")?)
         }
-        "chunk_steps" => builder.chunk_steps(value(setting, name)?),
-        "save_buffer" => builder.save_buffer(value(setting, name)?),
-        "identity" => builder.identity(value(setting, name)?),
+        "chunk_steps" => builder.chunk_steps(whole(setting, name)?),
+        "save_buffer" => builder.save_buffer(whole(setting, name)?),
+        "identity" => builder.identity(whole(setting, name)?),
         "resume_writers" => keys()?.into_iter().fold(builder, Builder::resume_writer),
         _ => return Err(PyTypeError::new_err(format!("there is no setting `{name}`")).into()),
     })
@@ -92,9 +94,9 @@ fn items(builder: Builder, items: &Object<'_>, reward_key: &str) -> Result<Build
         "Episodes" => builder.episodes(),
         "Transitions" => builder.transitions(transitions(items, reward_key.to_owned())?),
         "Windows" => {
-            let mut windows = Windows::new(field(items, "length")?)
-                .stride(field(items, "stride")?)
-                .burn_in(field(items, "burn_in")?)
+            let mut windows = Windows::new(count(items, "length")?)
+                .stride(count(items, "stride")?)
+                .burn_in(count(items, "burn_in")?)
                 .first_step_only(field::<Vec<String>>(items, "first_step_only")?);
             let switches: [(_, fn(_) -> _); 3] = [
                 ("within_episodes", Windows::within_episodes),
@@ -115,7 +117,7 @@ fn items(builder: Builder, items: &Object<'_>, reward_key: &str) -> Result<Build
 fn transitions(items: &Object<'_>, reward_key: String) -> Result<Transitions> {
     let mut transitions = Transitions::new();
     if let Some(gamma) = field(items, "gamma")? {
-        transitions = transitions.n_step(field(items, "n_step")?, gamma);
+        transitions = transitions.n_step(count(items, "n_step")?, gamma);
     }
     let Some(options) = field::<Option<Object<'_>>>(items, "hindsight")? else {
         return Ok(transitions);
@@ -126,7 +128,7 @@ fn transitions(items: &Object<'_>, reward_key: String) -> Result<Transitions> {
             let rewards = function.bind(py).call1((to_dict(py, batch.clone())?,))?;
             let target =
                 batch.get(&reward_key).map(|own| Target { dtype: own.dtype(), declared: true });
-            Ok(to_tensor(&rewards, target.ok())?)
+            Ok(to_tensor(&rewards, target.ok()).map_err(|error| with_key(py, "reward", error))?)
         })
     };
     let (achieved, desired): (String, String) =

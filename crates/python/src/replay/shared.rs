@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use pyo3::exceptions::{PyKeyError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use stepwell::batch::{Batch, DType, Tensor};
+use stepwell::batch::Batch;
 use stepwell::replay::Replay;
 
-use crate::convert::{self, Declared, DictWriter, Reader, Target, to_tensor, with_key};
+use crate::arguments::Timeout;
+use crate::convert::{self, Declared, DictWriter, Reader};
 use crate::error::Result;
 use crate::wait::{self, Gil, SHORT_COPY};
 
@@ -17,7 +18,7 @@ pub(crate) type Expected = (String, Option<Vec<usize>>);
 
 pub(crate) struct Shared {
     pub(crate) replay: Replay,
-    pub(super) declared: Declared,
+    declared: Declared,
     expected: Vec<Expected>,
     /// Whether even a small call may compress, reach the disk or run a Python function.
     pub(super) is_heavy: bool,
@@ -123,11 +124,11 @@ impl Shared {
         &self,
         py: Python<'_>,
         items: usize,
-        timeout: Option<f64>,
+        timeout: Timeout,
         draw: impl FnMut() -> Result<Batch> + Send,
     ) -> Result<Batch> {
         let gil = self.gil(self.item_bytes.load(Relaxed).saturating_mul(items));
-        let batch = wait::call(py, gil, wait::seconds(timeout)?, draw)?;
+        let batch = wait::call(py, gil, timeout.0, draw)?;
         self.item_bytes.store(convert::bytes(&batch) / items.max(1), Relaxed);
         Ok(batch)
     }
@@ -136,10 +137,4 @@ impl Shared {
     pub(crate) fn dict<'py>(&self, py: Python<'py>, batch: Batch) -> Result<Bound<'py, PyDict>> {
         self.batches.write(py, batch)
     }
-}
-
-/// The argument `name` as a tensor of `dtype`, into which any numbers that fit are cast.
-pub(crate) fn argument(value: &Bound<'_, PyAny>, name: &str, dtype: DType) -> Result<Tensor> {
-    let tensor = to_tensor(value, Some(Target { dtype, declared: true }));
-    tensor.map_err(|error| with_key(value.py(), name, error))
 }

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use stepwell::batch::{Batch, DType, Spec, Tensor};
+use stepwell::batch::{Batch, DType, Tensor};
 use stepwell::replay::{self, Autoreset, VectorStep};
 
-use super::{Shared, argument};
-use crate::convert::{self, Reader};
+use super::shared::Shared;
+use crate::arguments::{self, Timeout, named};
+use crate::convert::{self, Declared, Reader};
 use crate::error::{ClosedError, Error, Result};
 use crate::lifetime::Owned;
+use crate::turns::Turns;
 use crate::wait::{self, Gil};
 
 /// The most environments of one writer.
@@ -20,12 +21,12 @@ const MOST_ENVIRONMENTS: usize = 1 << 24;
 /// A writer of either kind, until it is closed.
 struct Open<W> {
     shared: Arc<Shared>,
-    writer: Mutex<Option<W>>,
+    writer: Turns<Option<W>>,
 }
 
 impl<W: Send> Open<W> {
     fn new(shared: &Arc<Shared>, writer: W) -> Owned<Self> {
-        Owned::new(Self { shared: shared.clone(), writer: Mutex::new(Some(writer)) })
+        Owned::new(Self { shared: shared.clone(), writer: Turns::new(Some(writer)) })
     }
 
     /// Runs `work`, which copies `bytes`, until it is not interrupted.
@@ -34,25 +35,25 @@ impl<W: Send> Open<W> {
         &self,
         py: Python<'_>,
         bytes: usize,
-        timeout: Option<f64>,
+        timeout: Timeout,
         mut work: impl FnMut(&mut W) -> Result<T> + Send,
     ) -> Result<T> {
-        wait::call(py, self.shared.gil(bytes), wait::seconds(timeout)?, || {
+        wait::call(py, self.shared.gil(bytes), timeout.0, || {
             let closed = || ClosedError::new_err("the writer is closed");
-            work(wait::lock(&self.writer)?.as_mut().ok_or_else(closed)?)
+            work(self.writer.lock()?.as_mut().ok_or_else(closed)?)
         })
     }
 
     fn close(&self, py: Python<'_>) -> Result<()> {
         wait::call(py, Gil::Release, None, || {
-            *wait::lock(&self.writer)? = None;
+            *self.writer.lock()? = None;
             Ok(())
         })
     }
 }
 
 fn optional(value: Option<&Bound<'_, PyAny>>, name: &str, dtype: DType) -> Result<Option<Tensor>> {
-    value.map(|value| argument(value, name, dtype)).transpose()
+    value.map(|value| arguments::tensor(value, name, dtype)).transpose()
 }
 
 #[pyclass(frozen, module = "stepwell._native.replay")]
@@ -68,15 +69,16 @@ impl Writer {
 
 #[pymethods]
 impl Writer {
-    #[pyo3(signature = (step, priority=None, timeout=None, /))]
+    #[pyo3(signature = (step, priority=None, timeout=Timeout::NONE, /))]
     fn add(
         &self,
         step: &Bound<'_, PyAny>,
-        priority: Option<f64>,
-        timeout: Option<f64>,
+        priority: Option<&Bound<'_, PyAny>>,
+        timeout: Timeout,
     ) -> Result<()> {
         let open = self.0.get()?;
         let batch = open.shared.read(step, 0)?;
+        let priority = priority.map(|priority| named(priority, "priority")).transpose()?;
         open.with(step.py(), convert::bytes(&batch), timeout, |writer| {
             Ok(match priority {
                 None => writer.add(&batch),
@@ -89,7 +91,7 @@ impl Writer {
         &self,
         steps: &Bound<'_, PyAny>,
         priorities: Option<&Bound<'_, PyAny>>,
-        timeout: Option<f64>,
+        timeout: Timeout,
     ) -> Result<()> {
         let (py, open) = (steps.py(), self.0.get()?);
         let (mut rest, mut done) = (open.shared.read(steps, 1)?, 0);
@@ -105,7 +107,12 @@ impl Writer {
                     (rest, done) = (rest.slice(0, added..)?, done + added);
                     Err((*error).into())
                 }
-                result => Ok(result?),
+                result => {
+                    result?;
+                    // A warning that has been made an error may still follow.
+                    done += rest.len().unwrap_or(0);
+                    Ok(())
+                }
             }
         });
         result.map_err(|error| {
@@ -117,18 +124,18 @@ impl Writer {
     }
 
     fn end_episode(&self, py: Python<'_>) -> Result<()> {
-        self.0.get()?.with(py, 0, None, |writer| {
+        self.0.get()?.with(py, 0, Timeout::NONE, |writer| {
             writer.end_episode();
             Ok(())
         })
     }
 
     fn in_episode(&self, py: Python<'_>) -> Result<bool> {
-        self.0.get()?.with(py, 0, None, |writer| Ok(writer.in_episode()))
+        self.0.get()?.with(py, 0, Timeout::NONE, |writer| Ok(writer.in_episode()))
     }
 
     fn number(&self, py: Python<'_>) -> Result<u64> {
-        self.0.get()?.with(py, 0, None, |writer| Ok(writer.number()))
+        self.0.get()?.with(py, 0, Timeout::NONE, |writer| Ok(writer.number()))
     }
 
     fn close(&self, py: Python<'_>) -> Result<()> {
@@ -137,10 +144,7 @@ impl Writer {
 }
 
 #[pyclass(frozen, module = "stepwell._native.replay")]
-pub(crate) struct VectorWriter {
-    open: Owned<Open<replay::VectorWriter>>,
-    finals: Reader,
-}
+pub(crate) struct VectorWriter(Owned<Open<replay::VectorWriter>>);
 
 impl VectorWriter {
     pub(super) fn new(
@@ -156,24 +160,24 @@ impl VectorWriter {
         };
         if !(1..=MOST_ENVIRONMENTS).contains(&environments) {
             let message =
-                format!("expected 1 to {MOST_ENVIRONMENTS} environments, got {environments}");
+                format!("`environments`: expected 1 to {MOST_ENVIRONMENTS}, got {environments}");
             return Err(PyValueError::new_err(message).into());
         }
         let writer = match name {
             None => shared.replay.vector_writer(environments, autoreset),
             Some(name) => shared.replay.named_vector_writer(name, environments, autoreset)?,
         };
-        Ok(Self { open: Open::new(shared, writer), finals: Reader::new(shared.declared.clone()) })
+        Ok(Self(Open::new(shared, writer)))
     }
+}
 
-    /// The keys `k` of the final observations, each cast like the `next/k` of `steps`.
-    fn finals(&self, finals: &Bound<'_, PyAny>, steps: &Batch) -> Result<Batch> {
-        let twins =
-            steps.iter().filter_map(|(path, leaf)| Some((path.strip_prefix("next/")?, leaf)));
-        let spec =
-            twins.fold(Spec::builder(), |spec, (path, leaf)| spec.leaf(path, leaf.dtype(), &[]));
-        self.finals.read(finals, Some(&spec.build()?))
-    }
+/// The keys `k` of the final observations, each cast to the dtype of `next/k` in `steps`. Gymnasium
+/// casts the observations that it batches to their space's dtype, but not the final ones.
+fn read_finals(finals: &Bound<'_, PyAny>, steps: &Batch) -> Result<Batch> {
+    let dtypes = steps
+        .iter()
+        .filter_map(|(path, leaf)| Some((path.strip_prefix("next/")?.to_owned(), leaf.dtype())));
+    Reader::new(Declared(dtypes.collect())).read(finals, None)
 }
 
 #[pymethods]
@@ -184,11 +188,11 @@ impl VectorWriter {
         mask: Option<&Bound<'_, PyAny>>,
         finals: Option<&Bound<'_, PyAny>>,
         priorities: Option<&Bound<'_, PyAny>>,
-        timeout: Option<f64>,
+        timeout: Timeout,
     ) -> Result<()> {
-        let open = self.open.get()?;
+        let open = self.0.get()?;
         let batch = open.shared.read(steps, 1)?;
-        let finals = finals.map(|finals| self.finals(finals, &batch)).transpose()?;
+        let finals = finals.map(|finals| read_finals(finals, &batch)).transpose()?;
         let mask = optional(mask, "mask", DType::Bool)?;
         let priorities = optional(priorities, "priorities", DType::F64)?;
         let mut step = VectorStep::new(&batch);
@@ -205,11 +209,16 @@ impl VectorWriter {
     }
 
     fn end_episodes(&self, mask: &Bound<'_, PyAny>) -> Result<()> {
-        let (py, mask) = (mask.py(), argument(mask, "mask", DType::Bool)?);
-        self.open.get()?.with(py, 0, None, |writer| Ok(writer.end_episodes(mask.as_slice()?)?))
+        let (py, mask) = (mask.py(), arguments::tensor(mask, "mask", DType::Bool)?);
+        self.0.get()?.with(
+            py,
+            0,
+            Timeout::NONE,
+            |writer| Ok(writer.end_episodes(mask.as_slice()?)?),
+        )
     }
 
     fn close(&self, py: Python<'_>) -> Result<()> {
-        self.open.get()?.close(py)
+        self.0.get()?.close(py)
     }
 }

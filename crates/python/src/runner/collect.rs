@@ -7,18 +7,19 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use stepwell::compile_runner::reward::{self, Collector, Compiled, Compiler, Job, Round};
 use stepwell::compile_runner::{self as runner, Module};
 
+use super::failure::{Failure, supervised};
 use super::process::{Context, supervisor};
 use super::values::{self, Object, Stats, class, exception, read_module};
-use super::{Failure, supervised};
+use crate::arguments;
 use crate::error::{ClosedError, Result};
 use crate::lifetime::{Owned, callback};
+use crate::turns::Turns;
 use crate::wait::{self, Gil, TICK};
 
 thread_local! {
@@ -92,7 +93,7 @@ impl Drop for Workers {
 
 #[pyclass(frozen, module = "stepwell._native.compile_runner")]
 pub(super) struct Pool {
-    workers: Owned<Mutex<Workers>>,
+    workers: Owned<Turns<Workers>>,
     in_round: AtomicBool,
     closing: Arc<AtomicBool>,
 }
@@ -108,7 +109,7 @@ impl Pool {
             if self.in_round.load(SeqCst) {
                 return Err(in_round().into());
             }
-            Ok(work(wait::lock(workers)?.0.as_mut().ok_or_else(closed)?))
+            Ok(work(workers.lock()?.0.as_mut().ok_or_else(closed)?))
         })
     }
 }
@@ -128,7 +129,7 @@ impl Pool {
         let pool = reward::Pool::new(collector(settings, compiler)?, workers);
         let pool = pool.map_err(|error| exception(settings.py(), &error))?;
         let (in_round, closing) = Default::default();
-        Ok(Self { workers: Owned::new(Mutex::new(Workers(Some(pool)))), in_round, closing })
+        Ok(Self { workers: Owned::new(Turns::new(Workers(Some(pool)))), in_round, closing })
     }
 
     /// Shows each module's `Progress` to `ended`.
@@ -142,7 +143,8 @@ impl Pool {
         ended: &Object<'_>,
     ) -> PyResult<()> {
         let modules = modules.iter().map(read_module).collect::<PyResult<Vec<_>>>()?;
-        let duration = |seconds| wait::seconds(seconds).map(|limit| limit.unwrap_or(Duration::MAX));
+        let duration =
+            |seconds| arguments::seconds(seconds).map(|limit| limit.unwrap_or(Duration::MAX));
         let mut round =
             policy.into_iter().fold(Round::new(), Round::policy).deadline(duration(deadline)?);
         round = model_id.into_iter().fold(round, Round::model_id);
@@ -165,7 +167,7 @@ impl Pool {
             py,
             move || closing.load(SeqCst),
             || {
-                let mut workers = workers.lock();
+                let mut workers = workers.lock().map_err(runner::Error::other)?;
                 let pool = workers.0.as_mut().ok_or_else(|| runner::Error::other(closed()))?;
                 let result = pool.round(&modules, &round, progress);
                 if self.closing.load(SeqCst) {
@@ -190,7 +192,8 @@ impl Pool {
     }
 
     fn recv<'py>(&self, py: Python<'py>, timeout: Option<f64>) -> Result<Option<Object<'py>>> {
-        let (start, timeout) = (Instant::now(), wait::seconds(timeout)?.unwrap_or(Duration::MAX));
+        let (start, timeout) =
+            (Instant::now(), arguments::seconds(timeout)?.unwrap_or(Duration::MAX));
         loop {
             let left = timeout.saturating_sub(start.elapsed());
             match self.with(py, |pool| (pool.recv_timeout(left.min(TICK)), pool.pending()))? {
@@ -229,7 +232,7 @@ impl Pool {
         self.closing.store(true, SeqCst);
         wait::call(py, Gil::Release, None, || {
             if !self.in_round.load(SeqCst) {
-                *wait::lock(workers)? = Workers(None);
+                *workers.lock()? = Workers(None);
             }
             Ok(())
         })

@@ -12,9 +12,9 @@ use stepwell::compile_runner::export::TraceWriter;
 use stepwell::compile_runner::llvm::{self, Decision, Policy};
 use stepwell::compile_runner::reward::Compiler;
 
+use super::failure::{Failure, supervised};
 use super::process::Context;
 use super::values::{Object, exception, read_module, write_compiled, write_module};
-use super::{Failure, supervised};
 use crate::convert::Reader;
 
 /// One question of the inliner. `call[name]` is a feature's value.

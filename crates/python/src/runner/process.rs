@@ -10,11 +10,11 @@ use pyo3::prelude::*;
 use stepwell::compile_runner::process::{CancellationManager, Output, Supervisor};
 use stepwell::compile_runner::reward;
 
-use super::supervised;
+use super::failure::supervised;
 use super::values::{Object, class, exception, read_module};
+use crate::arguments::seconds;
 use crate::error::ClosedError;
 use crate::lifetime::Owned;
-use crate::wait::seconds;
 
 #[pyclass(frozen, module = "stepwell._native.compile_runner")]
 pub(super) struct Manager(Owned<CancellationManager>);

@@ -6,6 +6,7 @@ import ray
 
 import stepwell.compile_runner as cr
 from stepwell.ray import CompilePool
+from stepwell.ray._compile import _Remote
 
 from .test_sharded_replay import eventually
 
@@ -78,6 +79,20 @@ def test_the_module_of_a_lost_worker_is_tried_again(cluster, tmp_path):
         threading.Thread(target=lose).start()
         report = pool.round([cr.Module(name, args) for name in "ab"])
     assert (len(report.collected), len(list(log.iterdir()))) == (2, 3)
+
+
+def test_a_worker_killed_for_its_memory_is_replaced(cluster, tmp_path, monkeypatch):
+    follow, victims = _Remote._follow, set()
+
+    def follow_unless_killed(self, actor, *arguments):
+        if not victims or actor in victims:
+            victims.add(actor)
+            raise ray.exceptions.OutOfMemoryError("the node is low on memory")
+        return follow(self, actor, *arguments)
+
+    monkeypatch.setattr(_Remote, "_follow", follow_unless_killed)
+    with CompilePool(collector(tmp_path), 1) as pool:
+        assert len(pool.round([cr.Module(name, ["echo"]) for name in "ab"]).collected) == 2
 
 
 def test_inputs_travel_and_rewards_are_the_local_ones(cluster, tmp_path):

@@ -1,7 +1,10 @@
+import itertools
+import os
 import pathlib
 import shutil
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -147,6 +150,47 @@ def test_checkpoints_and_a_restart(cluster, tmp_path):
         ShardedReplay(3, **settings)
     with ShardedReplay(2, **settings) as replay:
         assert (len(replay), replay.latest().step, replay.latest()["epsilon"]) == (101, 2, 0.5)
+
+
+def test_passing_faults_lose_nothing(cluster, tmp_path, monkeypatch):
+    get = ray.get
+
+    def unreliable(*arguments, **options):
+        answer = get(*arguments, **options)
+        if next(faults):
+            raise ray.exceptions.ActorUnavailableError("the network is down", None)
+        return answer
+
+    with ShardedReplay(1, directory=tmp_path, selector=sw.Prioritized(1)) as replay:
+        writer = replay.writer(block_steps=2)
+        faults = iter([True, True, False, True, False, False, True] + [False] * 1000)
+        monkeypatch.setattr(ray, "get", unreliable)
+        with writer:
+            writer.add_many({"x": np.arange(5)})
+        faults = iter([True] * 4 + [False] * 1000)
+        batch = next(replay.sampler(200))
+        faults = itertools.cycle([True, True, False])
+        assert replay.update_priorities(batch["step_id"], batch["x"] == 3) == 0
+        assert (len(replay), replay.save(1).step) == (5, 1)
+        monkeypatch.undo()
+        assert (replay.sample(20)["x"] == 3).all()
+
+
+def test_a_lost_replay_is_no_end_of_the_data(cluster):
+    with ShardedReplay(1) as replay:
+        replay._handles.ledger.__ray_call__.remote(lambda _: os._exit(1))
+        with pytest.raises(sw.ClosedError, match="lost"):
+            next(replay.sampler(1))
+
+
+def test_a_shard_waits_for_the_lock_of_its_last_process(cluster, tmp_path):
+    with sw.Checkpoints(tmp_path / "shard-0") as last, ThreadPoolExecutor(1) as pool:
+        starting = pool.submit(ShardedReplay, 1, directory=tmp_path)
+        eventually((tmp_path / "manifests").exists)
+        assert not wait([starting], timeout=3).done
+        last.close()
+        with starting.result() as replay:
+            assert replay.save(1).step == 1
 
 
 def test_format_1_still_opens(cluster, tmp_path):

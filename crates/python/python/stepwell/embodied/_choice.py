@@ -88,12 +88,12 @@ class PythonChoice:
             self._queue.popleft()
         self.changing.notify_all()
 
-    def sample(self, batch: int, training: bool) -> Batch:
+    def sample(self, batch: int, training: bool, timeout: float | None) -> Batch:
         """Waits for a window, and draws a batch."""
-        if batch < 1:
-            raise ValueError(f"`batch size`: expected at least 1, got {batch}")
         with self.changing:
-            self.changing.wait_for(lambda: self._starts)
+            limit = None if timeout is None else min(timeout, threading.TIMEOUT_MAX)
+            if not self.changing.wait_for(lambda: self._starts, limit):
+                raise TimeoutError(f"timed out after waiting for {timeout} s")
             queued = min(batch, len(self._queue)) if training else 0
             keys = [self._selector() for _ in range(batch - queued)]
             if strays := [key for key in keys if key not in self._starts]:

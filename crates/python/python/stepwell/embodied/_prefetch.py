@@ -1,12 +1,21 @@
 """A stream on a background thread."""
 
+import atexit
+import ctypes
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from stepwell._native import make_thread_stoppable
 from stepwell.embodied._source import Source, Stream
+
+#: How long the interpreter's exit waits for threads that are inside a call, in seconds.
+_EXIT_PATIENCE = 3.0
+#: The workers whose threads run, also of streams that have been dropped.
+_running: "dict[threading.Thread, _Worker]" = {}
 
 
 class Prefetch(Stream):
@@ -21,7 +30,7 @@ class Prefetch(Stream):
         if amount < 1:
             raise ValueError(f"`amount`: expected at least 1, got {amount}")
         self._worker = _Worker(Source(source), transform, amount)
-        weakref.finalize(self, self._worker.stop)
+        weakref.finalize(self, self._worker.stop).atexit = False
 
     def __iter__(self) -> Stream:
         self._worker.start()
@@ -47,6 +56,8 @@ class _Worker:
         #: Each is an item or an error, and the source's state after it.
         self._ready: deque[tuple[Any, BaseException | None, Any]] = deque()
         self._started = self._stopped = self._fetching = self._failed = False
+        #: Whether the thread is in the user's code, and so holds no lock of ours.
+        self._in_source = False
         #: Whether the source must load `_state` before the next fetch, and the present one is void.
         self._rewinds = False
         self._state: Any = None
@@ -55,19 +66,30 @@ class _Worker:
         with self._changed:
             if not self._started:
                 self._state, self._started = self._source.save(), True
-                threading.Thread(target=self._run, name="stepwell-prefetch", daemon=True).start()
+                thread = threading.Thread(target=self._run, name="stepwell-prefetch", daemon=True)
+                _running[thread] = self
+                thread.start()
 
     def stop(self) -> None:
         with self._changed:
             self._stopped = True
             self._changed.notify_all()
 
+    def abort(self, thread: threading.Thread) -> None:
+        """Stops it, and has a fetch that is under way raise at its next line of Python."""
+        self.stop()
+        if self._in_source:
+            ident, exception = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, exception)
+
     def take(self) -> Any:
         with self._changed:
             # After an error the source is asked again only when the user does ask.
             self._failed = self._failed and bool(self._ready)
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._ready)
+            self._changed.wait_for(lambda: self._ready or self._stopped)
+            if not self._ready:
+                raise SystemExit  # Only the exit stops a stream that is still held.
             item, error, state = self._ready.popleft()
             self._changed.notify_all()
             if error is not None:
@@ -88,8 +110,12 @@ class _Worker:
             self._changed.notify_all()
 
     def _run(self) -> None:
-        while self._fetch():
-            pass
+        make_thread_stoppable()
+        try:
+            while self._fetch():
+                pass
+        finally:
+            del _running[threading.current_thread()]
 
     def _has_work(self) -> bool:
         return self._stopped or (len(self._ready) < self._amount and not self._failed)
@@ -103,6 +129,9 @@ class _Worker:
             self._fetching, self._rewinds = True, False
         item, failure = None, None
         try:
+            self._in_source = True
+            if self._stopped:
+                return False
             if rewinds:
                 self._source.load(state)
             item = self._source.next()
@@ -110,6 +139,7 @@ class _Worker:
             item = item if self._transform is None else self._transform(item)
         except BaseException as error:  # noqa: BLE001 (The consumer raises it.)
             failure = error
+        self._in_source = False
         with self._changed:
             self._fetching = False
             if not self._rewinds:
@@ -117,3 +147,15 @@ class _Worker:
                 self._failed = failure is not None
             self._changed.notify_all()
         return True
+
+
+@atexit.register
+def _end_threads() -> None:
+    """A thread that comes out of torch or JAX while the interpreter exits aborts the process."""
+    # After a fork, the parent's threads are not alive.
+    threads = {thread: worker for thread, worker in _running.copy().items() if thread.is_alive()}
+    for thread, worker in threads.items():
+        worker.abort(thread)
+    end = time.monotonic() + _EXIT_PATIENCE
+    for thread in threads:
+        thread.join(max(0, end - time.monotonic()))

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Hashable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Literal
 
 import numpy as np
 
@@ -51,6 +52,9 @@ class Replay:
         self._path, self._prune = local_path(directory) if directory else None, prune
 
         chosen = selectors.Uniform(seed) if selector is None else selector
+        if not (callable(chosen) and hasattr(chosen, "__setitem__")):
+            expected = "one of `stepwell.embodied.selectors`, or an object with the same calls"
+            raise TypeError(f"`selector`: expected {expected}, got {selector!r}")
         translated = translate(chosen)
         settings = {
             "items": stepwell.Windows(self.length, online=bool(online and translated)),
@@ -97,13 +101,24 @@ class Replay:
         """Lets go of a worker that has left. Its windows stay. DreamerV3 has no such call."""
         self._writers.pop(worker).close()
 
-    def sample(self, batch: int, mode: str = "train") -> Batch:
-        """`{key: [batch, length, ...]}` with `stepid`. It waits while the replay is empty."""
+    def sample(
+        self,
+        batch: int,
+        mode: Literal["train", "report", "eval"] = "train",
+        *,
+        timeout: float | None = None,
+    ) -> Batch:
+        """`{key: [batch, length, ...]}` with `stepid`.
+
+        It waits while the replay is empty, for at most `timeout` seconds.
+        """
         if mode not in ("train", "report", "eval"):
             raise ValueError(f"`mode`: expected 'train', 'report' or 'eval', got {mode!r}")
+        if (batch := whole(batch, "batch")) < 1:
+            raise ValueError(f"`batch`: expected at least 1, got {batch}")
         if self._choice is None:
-            return self._buffer.sample(batch, mode == "train")
-        return self._choice.sample(batch, mode == "train")
+            return self._buffer.sample(batch, mode == "train", timeout)
+        return self._choice.sample(batch, mode == "train", timeout)
 
     def dataset(self, batch: int) -> Iterator[Batch]:
         """An endless iterator of `sample(batch)`."""
@@ -127,8 +142,8 @@ class Replay:
         now = self._replay.stats()
         with self._lock:
             totals = (
-                max(int(now["item_inserts"]) - self._loaded_windows, self._reported[0]),
-                self._choice.samples if self._choice else int(now["samples"]),
+                max(now["item_inserts"] - self._loaded_windows, self._reported[0]),
+                self._choice.samples if self._choice else now["samples"],
                 self._updates,
             )
             inserts, samples, updates = (a - b for a, b in zip(totals, self._reported, strict=True))

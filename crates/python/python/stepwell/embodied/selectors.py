@@ -12,6 +12,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
+from stepwell.embodied._weights import Weights
+
 __all__ = ["Fifo", "Mixture", "Prioritized", "Recency", "Selector", "Uniform"]
 
 
@@ -86,20 +88,23 @@ class Recency:
         self._sums, self._rng = np.cumsum(self.uprobs), np.random.default_rng(seed)
         if self.uprobs.ndim != 1 or (self.uprobs < 0).any() or not 0 < self.uprobs.sum() < math.inf:
             raise ValueError("`uprobs`: expected finite weights of 0 or more, not all of them 0")
-        self._keys: list[Hashable] = []
+        self._keys = Weights()
 
     def __len__(self) -> int:
         return len(self._keys)
 
     def __call__(self) -> Hashable:
+        if not self._keys:
+            raise IndexError("the selector is empty")
         age = int(self._sums.searchsorted(self._rng.random() * self._sums[-1], "right"))
-        return self._keys[-1 - age * min(len(self._keys), len(self._sums)) // len(self._sums)]
+        age = age * min(len(self._keys), len(self._sums)) // len(self._sums)
+        return self._keys.find(len(self._keys) - 1 - age)
 
     def __setitem__(self, key: Hashable, stepids: object) -> None:
-        self._keys.append(key)
+        self._keys[key] = 1.0
 
     def __delitem__(self, key: Hashable) -> None:
-        self._keys.remove(key)
+        del self._keys[key]
 
 
 class Prioritized:
@@ -123,7 +128,8 @@ class Prioritized:
         self.zero_on_sample, self.seed = zero_on_sample, seed
         self._rng = np.random.default_rng(seed)
         self._steps: dict[Hashable, list[bytes]] = {}
-        self._weights: dict[Hashable, float] = {}
+        #: Three ways to weigh the windows, of which the first that is not all zeros draws.
+        self._infinite, self._finite, self._equal = Weights(), Weights(), Weights()
         self._priorities: dict[bytes, float] = {}
         self._windows: dict[bytes, set[Hashable]] = {}
 
@@ -133,10 +139,8 @@ class Prioritized:
     def __call__(self) -> Hashable:
         if not self._steps:
             raise IndexError("the selector is empty")
-        weights = np.fromiter(self._weights.values(), float)
-        if not 0 < weights.max() < math.inf:
-            weights = (weights == weights.max()).astype(float)
-        key = list(self._weights)[self._rng.choice(len(weights), p=weights / weights.sum())]
+        weights = next(own for own in (self._infinite, self._finite, self._equal) if own.total)
+        key = weights.find(self._rng.random() * weights.total)
         if self.zero_on_sample:
             self.prioritize(self._steps[key], [0.0] * len(self._steps[key]))
         return key
@@ -149,7 +153,8 @@ class Prioritized:
         self._weigh(key)
 
     def __delitem__(self, key: Hashable) -> None:
-        del self._weights[key]
+        for weights in (self._infinite, self._finite, self._equal):
+            del weights[key]
         for step in Counter(self._steps.pop(key)):
             self._windows[step].remove(key)
             if not self._windows[step]:
@@ -170,7 +175,9 @@ class Prioritized:
     def _weigh(self, key: Hashable) -> None:
         masses = [self._priorities[step] ** self.exponent for step in self._steps[key]]
         most, mean = max(masses), sum(masses) / len(masses)
-        self._weights[key] = most if most == math.inf else mean + self.maxfrac * (most - mean)
+        is_infinite = most == math.inf
+        self._finite[key] = 0.0 if is_infinite else mean + self.maxfrac * (most - mean)
+        self._infinite[key], self._equal[key] = float(is_infinite), 1.0
 
 
 def _name(stepid: Any) -> bytes:

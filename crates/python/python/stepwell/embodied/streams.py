@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from stepwell._types import seed_or_entropy
 from stepwell.embodied._prefetch import Prefetch
 from stepwell.embodied._source import Source, Stream
 
@@ -155,7 +156,7 @@ class Mixer(Stream):
     """Takes each item whole from one of `sources`, chosen in proportion to its weight."""
 
     def __init__(
-        self, sources: Mapping[str, Any], weights: Mapping[str, float], seed: int = 0
+        self, sources: Mapping[str, Any], weights: Mapping[str, float], seed: int | None = 0
     ) -> None:
         if sources.keys() != weights.keys():
             raise KeyError(f"expected weights for {sorted(sources)}, got {sorted(weights)}")
@@ -163,7 +164,7 @@ class Mixer(Stream):
         shares = np.array([weights[key] for key in self._sources], float)
         if (shares < 0).any() or not 0 < shares.sum() < np.inf:
             raise ValueError(f"expected finite weights of 0 or more, not all 0, got {weights}")
-        self._chances, self.seed, self.step = shares / shares.sum(), seed, 0
+        self._chances, self.seed, self.step = shares / shares.sum(), seed_or_entropy(seed), 0
 
     def __iter__(self) -> Stream:
         for source in self._sources.values():

@@ -5,19 +5,22 @@
     batches = stepwell.Zip([offline.sampler(128), live.sampler(128)])
 
 A step has `obs`, `action`, `reward`, `terminated`, `truncated` and `next/obs`, and on request
-`is_first`, `is_last`, `info` and `next/info`. A tuple's members are named `0`, `1` and so on.
+`is_first`, `is_last`, `info` and `next/info`. A tuple's members are named `0`, `1` and so on. An
+info that the reset did not give is only under `next/info`.
 """
 
+import functools
 import os
 import pathlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from stepwell._native import cast, warn
 from stepwell._replay import Replay
-from stepwell._types import Array, Batch, Keys, Path, key_list, local_path, nest
-from stepwell.minari._files import read
+from stepwell._types import Array, Batch, Keys, Path, key_list, local_path, nest, require_type
+from stepwell.minari._files import Column, read
 
 __all__ = ["episodes", "fill"]
 
@@ -78,16 +81,24 @@ def _episodes(
     dataset: Path, keys: Keys | None, rename: Mapping[str, str], like: Replay | None
 ) -> Iterator[tuple[int, dict[str, Array]]]:
     folder = _folder(dataset)
+    require_type(rename, Mapping, "rename")
+    if like is not None:
+        require_type(like, Replay, "like")
     spec = None if like is None else like.spec
     if like is not None and spec is None:
         raise ValueError("`like`: expected a replay that has steps, got an empty one")
     wanted = None if keys is None else key_list(keys)
-    for name, fields in read(folder):
-        steps = _steps(fields, name)
+    reported: set[str] = set()
+    for name, columns in read(folder):
+        count, steps, irregular = _steps(columns, name)
         for old in rename:
             _require(old, steps, "`rename`")
         names = {path: _renamed(path, rename) for path in steps}
         if wanted is not None:
+            for path in sorted(irregular - reported):
+                if any(_covers(key, _renamed(path, rename)) for key in wanted):
+                    warn(f"{name}: `{path}` is left out, since it has no row for each step")
+            reported |= irregular
             for key in wanted:
                 _require(key, set(names.values()), "`keys`")
             names = {old: new for old, new in names.items() if any(_covers(k, new) for k in wanted)}
@@ -99,7 +110,7 @@ def _episodes(
                 for old, new in names.items()
                 if old != new or any(_within(key, old) for key in _DEFAULT_KEYS)
             }
-        chosen = {new: steps[old] for old, new in names.items()}
+        chosen = {new: steps[old]() for old, new in names.items()}
         if len(chosen) < len(names):
             raise ValueError(f"`rename`: two keys get the same name in {names}")
         for key, (shape, dtype) in (spec or {}).items():
@@ -108,7 +119,7 @@ def _episodes(
                     f"`{key}` is in the replay, but the dataset has only {sorted(steps)}"
                 )
             chosen[key] = _cast(key, chosen[key], shape, dtype)
-        if count := len(steps["reward"]):
+        if count:
             yield count, chosen
 
 
@@ -136,37 +147,47 @@ def _renamed(path: str, rename: Mapping[str, str]) -> str:
 def _cast(key: str, rows: Array, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     if rows.shape[1:] != shape:
         raise ValueError(f"`{key}`: expected shape {list(shape)}, got {list(rows.shape[1:])}")
-    if (rows.dtype.kind == "O") != (dtype.kind == "O"):
-        raise TypeError(f"`{key}`: expected dtype {dtype}, got {rows.dtype}")
-    with np.errstate(all="ignore"):
-        cast = rows.astype(dtype, copy=False)
-    if cast is not rows:
-        kept = np.isinf(cast) == np.isinf(rows) if dtype.kind == "f" else cast == rows
-        if not kept.all():
-            raise ValueError(f"`{key}`: expected a value that {dtype} holds, got {rows[~kept][0]}")
-    return cast
+    return rows if rows.dtype == dtype else cast(rows, key, dtype)
 
 
-def _steps(fields: dict[str, Array], name: str) -> dict[str, Array]:
-    """Transitions, from fields of which the observations and infos have one more row."""
-    if missing := [f for f in list(_FIELDS)[:-1] if not any(_within(f, path) for path in fields)]:
+def _steps(
+    columns: Mapping[str, Column], name: str
+) -> tuple[int, dict[str, Callable[[], Array]], set[str]]:
+    """An episode's number of steps, what reads each of their keys, and the infos that are no keys.
+
+    Observations have a row for the reset and one after each step. Infos may lack the first.
+    """
+    if missing := [f for f in list(_FIELDS)[:-1] if not any(_within(f, path) for path in columns)]:
         raise ValueError(f"{name}: `{missing[0]}` is missing")
-    count, steps = len(fields["rewards"]), {}
-    for path, rows in fields.items():
+    count, irregular = columns["rewards"].rows, set()
+    steps: dict[str, Callable[[], Array]] = {
+        "is_first": lambda: np.arange(count) == 0,
+        "is_last": lambda: np.arange(count) == count - 1,
+    }
+    for path, column in columns.items():
         field = path.partition("/")[0]
-        key, extra = _FIELDS[field] + path[len(field) :], field in ("observations", "infos")
-        if rows.shape[:1] == (count + extra,):
-            steps[key] = rows[:count]
-            if extra:
-                steps[f"next/{key}"] = rows[1:]
-        elif field != "infos":  # Infos that are not there at every step cannot be steps' keys.
-            raise ValueError(f"{name}: expected {count + extra} rows of `{path}`, got {rows.shape}")
-    steps["is_first"], steps["is_last"] = np.arange(count) == 0, np.arange(count) == count - 1
-    return steps
+        key, has_reset = _FIELDS[field] + path[len(field) :], field in ("observations", "infos")
+        if has_reset and column.rows == count + 1:
+            read_once = functools.cache(column.read)
+            steps[key] = functools.partial(_rows, read_once, slice(count))
+            steps[f"next/{key}"] = functools.partial(_rows, read_once, slice(1, None))
+        elif column.rows == count and field != "observations":
+            steps[f"next/{key}" if has_reset else key] = column.read
+        elif field == "infos":
+            irregular.add(key)
+        else:
+            raise ValueError(
+                f"{name}: expected {count + has_reset} rows of `{path}`, got {column.rows}"
+            )
+    return count, steps, irregular
+
+
+def _rows(read: Callable[[], Array], rows: slice) -> Array:
+    return read()[rows]
 
 
 def _folder(dataset: Path) -> pathlib.Path:
-    path = pathlib.Path(local_path(dataset))
+    path = pathlib.Path(local_path(dataset, "dataset"))
     root = pathlib.Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser()
     places = [path, path / "data", root / dataset / "data"]
     for place in places:

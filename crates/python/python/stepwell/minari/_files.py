@@ -1,20 +1,30 @@
-"""Minari's files, as of version 0.5."""
+"""Minari's files, as of versions 0.5 and 0.6."""
 
-import importlib
-import io
+import functools
 import json
 import pathlib
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from stepwell._types import Array
-
-#: An episode's name, and its arrays by path.
-Episode: TypeAlias = tuple[str, dict[str, Array]]
+from stepwell._types import Array, whole
+from stepwell.minari._spaces import Leaf, as_declared, leaves, library
 
 _FIELDS = ("observations", "actions", "rewards", "terminations", "truncations", "infos")
+#: What Gymnasium fixes, so that no dataset declares it.
+_FIXED = {"rewards": np.float64, "terminations": np.bool_, "truncations": np.bool_}
+
+
+class Column(NamedTuple):
+    """One array of an episode. It is read only if it is wanted, and before the next episode is."""
+
+    rows: int
+    read: Callable[[], Array]
+
+
+#: An episode's name, and its columns by path.
+Episode: TypeAlias = tuple[str, dict[str, Column]]
 
 
 def read(folder: pathlib.Path) -> Iterator[Episode]:
@@ -22,98 +32,99 @@ def read(folder: pathlib.Path) -> Iterator[Episode]:
     path = folder / "metadata.json"
     try:
         metadata = json.loads(path.read_bytes())
-        spaces = {
-            field: json.loads(metadata.get(f"{field[:-1]}_space", "null"))
-            for field in ("observations", "actions")
-        }
-        kind, count = metadata.get("data_format", "hdf5"), int(metadata["total_episodes"])
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        kind = metadata.get("data_format", "hdf5")
+        count = whole(metadata["total_episodes"], "total_episodes")
+        declared = _declared(metadata, "_index_" if kind == "hdf5" else "")
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"`{path}` is not a Minari dataset's: {error!r}") from error
     if kind == "hdf5":
-        return _hdf5(folder / "main_data.hdf5", count, spaces)
-    if kind in ("arrow", "parquet"):
-        return (_arrow(folder / str(number), kind, spaces) for number in range(count))
-    raise ValueError(f"`{path}`: expected the format hdf5, arrow or parquet, got {kind!r}")
+        stored = _hdf5(folder / "main_data.hdf5", count)
+    elif kind in ("arrow", "parquet"):
+        stored = (_arrow(folder / str(number) / f"part-0.{kind}") for number in range(count))
+    else:
+        raise ValueError(f"`{path}`: expected the format hdf5, arrow or parquet, got {kind!r}")
+    return ((name, _by_declaration(name, columns, declared)) for name, columns in stored)
 
 
-def _library(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        advice = f"this dataset needs {name}: pip install 'stepwell[minari]'"
-        raise ModuleNotFoundError(advice, name=name) from error
+def _declared(metadata: Mapping[str, Any], tuple_prefix: str) -> dict[str, Leaf]:
+    """The leaves that every episode has, by their paths in its file."""
+    declared = {field: Leaf(field, dtype=np.dtype(dtype)) for field, dtype in _FIXED.items()}
+    jpeg = bool(metadata.get("jpeg_encoding", True))
+    for field, key in [("observations", "observation_space"), ("actions", "action_space")]:
+        if space := json.loads(metadata.get(key) or "null"):
+            declared.update(leaves(space, field, field, tuple_prefix, jpeg))
+    return declared
 
 
-def _member(space: Any, name: str) -> tuple[str, Any]:
-    """A member's name here, and its space if that is known."""
-    members = (space or {}).get("subspaces", {})
-    if isinstance(members, list):
-        name = name.removeprefix("_index_")
-        return name, members[int(name)]
-    return name, members.get(name)
+def _by_declaration(
+    name: str, stored: Mapping[str, Column], declared: Mapping[str, Leaf]
+) -> dict[str, Column]:
+    def checked(column: Column, leaf: Leaf) -> Array:
+        try:
+            return as_declared(column.read(), leaf)
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"{name}, `{leaf.path}`: {error}") from error
+
+    if missing := [leaf.path for path, leaf in declared.items() if path not in stored]:
+        raise ValueError(f"{name}: `{missing[0]}` is missing")
+    columns = {}
+    for path, column in stored.items():
+        leaf = declared.get(path, Leaf(path))
+        columns[leaf.path] = Column(column.rows, functools.partial(checked, column, leaf))
+    return columns
 
 
-def _frames(encoded: Any, space: Any) -> Array:
-    image = _library("PIL.Image")
-    frames = [np.asarray(image.open(io.BytesIO(bytes(frame)))) for frame in encoded]
-    return np.array(frames, np.uint8).reshape(len(frames), *space["shape"])
+def _hdf5(path: pathlib.Path, count: int) -> Iterator[Episode]:
+    h5py = library("h5py")
 
-
-def _hdf5(path: pathlib.Path, count: int, spaces: dict[str, Any]) -> Iterator[Episode]:
-    h5py = _library("h5py")
-
-    def leaves(path: str, node: Any, space: Any) -> Iterator[tuple[str, Array]]:
+    def columns(path: str, node: Any) -> Iterator[tuple[str, Column]]:
         if isinstance(node, h5py.Group):
-            for stored, child in node.items():
-                name, member = _member(space, stored)
-                yield from leaves(f"{path}/{name}", child, member)
-        elif h5py.check_string_dtype(node.dtype):
-            yield path, np.asarray(node.asstr()[()], object)
-        elif space and space["type"] == "Box" and node.ndim <= len(space["shape"]):
-            yield path, _frames(node[()], space)
+            for name, child in node.items():
+                yield from columns(f"{path}/{name}", child)
         else:
-            yield path, np.asarray(node[()])
+            dtype = object if h5py.check_string_dtype(node.dtype) else None
+            yield path, Column(len(node) if node.shape else 0, lambda: np.asarray(node[()], dtype))
 
     with h5py.File(path, "r") as file:
         for number in range(count):
             name = f"`{path}`, episode {number}"
             if (group := file.get(f"episode_{number}")) is None:
                 raise ValueError(f"{name} is missing")
-            trees = (leaves(key, group[key], spaces.get(key)) for key in _FIELDS if key in group)
-            yield name, {key: rows for tree in trees for key, rows in tree}
+            trees = (columns(field, group[field]) for field in _FIELDS if field in group)
+            yield name, {key: column for tree in trees for key, column in tree}
 
 
-def _arrow(folder: pathlib.Path, kind: str, spaces: dict[str, Any]) -> Episode:
-    arrow, path = _library("pyarrow"), folder / f"part-0.{kind}"
+def _arrow(path: pathlib.Path) -> Episode:
+    arrow = library("pyarrow")
 
-    def leaves(path: str, field: Any, column: Any, space: Any) -> Iterator[tuple[str, Array]]:
+    def columns(path: str, field: Any, rows: Any) -> Iterator[tuple[str, Column]]:
         if arrow.types.is_struct(field.type):
-            for child, rows in zip(field.type, column.flatten(), strict=True):
-                name, member = _member(space, child.name)
-                yield from leaves(f"{path}/{name}", child, rows, member)
-        elif arrow.types.is_binary(field.type) and space:
-            yield path, _frames(column.to_pylist(), space)
-        elif arrow.types.is_fixed_size_list(field.type):
-            listed = (field.metadata or {}).get(b"shape", b"-1").split(b",")
-            shape = [int(length) for length in listed if length]
-            if space:
-                shape = space.get("shape", np.shape(space.get("nvec")) or shape)
-            flat = [chunk.flatten().to_numpy(zero_copy_only=False) for chunk in column.chunks]
-            yield path, np.concatenate(flat).reshape(len(column), *shape)
+            for child, own in zip(field.type, rows.flatten(), strict=True):
+                yield from columns(f"{path}/{child.name}", child, own)
         else:
-            yield path, column.to_numpy()
+            yield path, Column(len(rows), lambda: to_numpy(field, rows))
+
+    def to_numpy(field: Any, rows: Any) -> Array:
+        if rows.null_count:
+            raise ValueError("expected a value in every row")
+        if not arrow.types.is_fixed_size_list(field.type):
+            return np.asarray(rows.to_numpy())
+        # Only infos, which have no space, say here what shape their flat rows have.
+        listed = (field.metadata or {}).get(b"shape", b"-1").split(b",")
+        flat = [chunk.flatten().to_numpy(zero_copy_only=False) for chunk in rows.chunks]
+        return np.concatenate(flat).reshape(len(rows), *(int(own) for own in listed if own))
 
     try:
-        if kind == "parquet":
-            table = _library("pyarrow.parquet").read_table(path)
+        if path.suffix == ".parquet":
+            table = library("pyarrow.parquet").read_table(path)
         else:
             with arrow.OSFile(str(path)) as file:
-                table = _library("pyarrow.ipc").open_file(file).read_all()
+                table = library("pyarrow.ipc").open_file(file).read_all()
     except arrow.ArrowInvalid as error:
         raise ValueError(f"`{path}` is damaged: {error}") from error
-    fields: dict[str, Array] = {}
+    stored: dict[str, Column] = {}
     for key in (key for key in _FIELDS if key in table.column_names):
         # Every column has a row for each observation, and the others are padded to that.
-        column = table[key] if key in ("observations", "infos") else table[key][:-1]
-        fields.update(leaves(key, table.schema.field(key), column, spaces.get(key)))
-    return f"`{path}`", fields
+        rows = table[key] if key in ("observations", "infos") else table[key][:-1]
+        stored.update(columns(key, table.schema.field(key), rows))
+    return f"`{path}`", stored

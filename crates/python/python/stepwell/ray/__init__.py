@@ -11,9 +11,17 @@ if _find_spec("ray") is None:
 from stepwell._types import publish as _publish
 from stepwell.ray._compile import CompilePool
 from stepwell.ray._ledger import Restart
-from stepwell.ray._replay import ShardedReplay
+from stepwell.ray._replay import ShardedReplay, ShardSettings
 from stepwell.ray._sampler import Sampler
 from stepwell.ray._writers import VectorWriter, Writer
 
-__all__ = ["CompilePool", "Restart", "Sampler", "ShardedReplay", "VectorWriter", "Writer"]
+__all__ = [
+    "CompilePool",
+    "Restart",
+    "Sampler",
+    "ShardSettings",
+    "ShardedReplay",
+    "VectorWriter",
+    "Writer",
+]
 _publish(globals())

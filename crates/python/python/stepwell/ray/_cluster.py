@@ -1,12 +1,16 @@
 """What every use of Ray here needs."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import ray
+from ray import exceptions
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from stepwell._native import ClosedError
 
 #: Ray's handles to an actor and to a result.
 Actor: TypeAlias = Any
@@ -14,6 +18,26 @@ Ref: TypeAlias = Any
 
 #: How long to leave between two tries of something that cannot be waited for.
 POLL = 0.02
+#: How long a shard or a worker that cannot be reached is tried again before it counts as down.
+PATIENCE = 3.0
+
+#: Faults of the network, the object store or a restart. The call may or may not have run.
+PASSING = (
+    exceptions.ActorUnavailableError,
+    exceptions.ObjectLostError,
+    exceptions.ObjectStoreFullError,
+    exceptions.OutOfDiskError,
+    exceptions.RpcError,
+)
+#: Any way in which a call does not get its actor's answer. Besides those that pass, the actor's
+#: process has ended, perhaps killed by Ray's memory monitor.
+UNAVAILABLE = (
+    *PASSING,
+    exceptions.RayActorError,
+    exceptions.OutOfMemoryError,
+    exceptions.NodeDiedError,
+    exceptions.WorkerCrashedError,
+)
 
 
 @dataclass(frozen=True)
@@ -63,10 +87,24 @@ class Deadline:
             return ray.get(
                 ref, timeout=None if self._end is None else max(0, self._end - time.monotonic())
             )
-        except ray.exceptions.RayTaskError as error:
+        except exceptions.RayTaskError as error:
             raise error.cause from None
-        except ray.exceptions.GetTimeoutError:
+        except exceptions.GetTimeoutError:
             raise TimeoutError(f"timed out while waiting for {self._waiting_for}") from None
+
+    def call(self, method: Any, *arguments: object, patience: float = math.inf) -> Any:
+        """Calls an actor's `method`, and after a passing fault again, for up to `patience` seconds.
+
+        So the method must be safe to run twice.
+        """
+        start = time.monotonic()
+        while True:
+            try:
+                return self.get(method.remote(*arguments))
+            except PASSING:
+                if time.monotonic() - start > patience:
+                    raise
+                self.pause()
 
     def pause(self) -> None:
         """Sleeps between two tries."""
@@ -75,9 +113,26 @@ class Deadline:
         time.sleep(POLL)
 
 
+FOREVER = Deadline(None, "")
+
+
 def get(ref: Ref) -> Any:
-    return Deadline(None, "").get(ref)
+    return FOREVER.get(ref)
 
 
-#: A call that may work again once the actor has restarted, and one that never will.
-UNAVAILABLE = (ray.exceptions.RayActorError, ray.exceptions.ObjectLostError)
+class LostError(ClosedError):
+    """The replay is gone although nobody closed it. That is no end of the data."""
+
+
+def ask(deadline: Deadline, method: Any, *arguments: object) -> Any:
+    """The answer of one of the ledger's methods. It lives for as long as the replay does."""
+    try:
+        return deadline.call(method, *arguments)
+    except UNAVAILABLE as error:
+        # Only its message says why an actor has died.
+        if "`ray.kill`" in str(error):
+            raise ClosedError("the replay is closed") from None
+        raise LostError(
+            "the replay was lost with its ledger, or with the process that made it: make a new "
+            "one, which starts from the checkpoint in `directory`"
+        ) from error

@@ -18,7 +18,16 @@ from ray import cloudpickle
 
 from stepwell import compile_runner as runner
 from stepwell.ray import _modules
-from stepwell.ray._cluster import UNAVAILABLE, Actor, Ref, get, require_cluster, start
+from stepwell.ray._cluster import (
+    FOREVER,
+    PATIENCE,
+    UNAVAILABLE,
+    Actor,
+    Ref,
+    get,
+    require_cluster,
+    start,
+)
 
 #: How often a waiting thread looks for a cancel or a pause, in seconds.
 _TICK = 0.05
@@ -103,7 +112,7 @@ class _Remote:
             actor, job, is_started = self._take(context), next(self._jobs), False
             try:
                 # An actor that was lost while it was idle is not this module's fault.
-                get(actor.control.remote(job, False, context.is_paused))
+                FOREVER.call(actor.control, job, False, context.is_paused, patience=PATIENCE)
                 is_started = True
                 result = self._follow(
                     actor,
@@ -144,7 +153,7 @@ class _Remote:
         told = None
         while not ray.wait([result], timeout=_TICK)[0]:
             if told != (state := (context.is_cancelled, context.is_paused)):
-                get(actor.control.remote(job, *(told := state)))
+                FOREVER.call(actor.control, job, *(told := state), patience=PATIENCE)
             if state[0] and not ray.wait([result], timeout=_CANCEL_PATIENCE)[0]:
                 ray.kill(actor)
         outcome: runner.Compiled | runner.CompileError = get(result)

@@ -1,6 +1,7 @@
 """The one actor that knows the whole: which checkpoint counts, and what each restart lost.
 
-No step and no sample passes through it.
+No step and no sample passes through it. A caller that got no answer asks again, so each method
+is safe to run twice.
 """
 
 import logging
@@ -10,7 +11,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from stepwell._checkpoints import Checkpoints
+from stepwell._checkpoints import Checkpoints, Saving
 
 #: The folder of the manifests, and the part in each that names the shards' checkpoints.
 MANIFESTS, PART = "manifests", "stepwell.ray"
@@ -33,6 +34,7 @@ class Restart:
 class _Life:
     """One process of a shard."""
 
+    process: str
     node: str
     step: int | None
     #: The steps of each writer that it restored.
@@ -44,6 +46,8 @@ class _Life:
 class Ledger:
     def __init__(self, shards: int) -> None:
         self._lives: list[list[_Life]] = [[] for _ in range(shards)]
+        #: The shard of each open writer, and how many each shard has.
+        self._homes: dict[str, int] = {}
         self._writers: Counter[int] = Counter()
         self._spec: dict[str, Any] | None = None
         self._beta: float | None = None
@@ -54,7 +58,7 @@ class Ledger:
         self._is_spoilt = False
 
     def open(self, directory: str | None) -> None:
-        if directory is None:
+        if directory is None or self._manifests:
             return
         manifests = Checkpoints(os.path.join(directory, MANIFESTS), keep=1)
         if saved := manifests.latest():
@@ -72,17 +76,28 @@ class Ledger:
         if self._manifests:
             self._manifests.close()
 
+    def ping(self) -> None:
+        """Asking this raises once the replay is closed."""
+
     def starting(self) -> tuple[int, int | None]:
         """The checkpoint that a shard is to start from. No save in progress may take its place."""
         self._is_spoilt = True
         return self._committed
 
     def started(
-        self, shard: int, node: str, step: int | None, restored: dict[str, int], spec: Any
+        self,
+        shard: int,
+        process: str,
+        node: str,
+        step: int | None,
+        restored: dict[str, int],
+        spec: Any,
     ) -> tuple[int, float | None]:
         """Which life of the shard this is, and the exponent of the weights if that was changed."""
         lives, self._spec = self._lives[shard], self._spec or spec
-        lives.append(_Life(node, step, restored))
+        if lives and lives[-1].process == process:
+            return len(lives) - 1, self._beta
+        lives.append(_Life(process, node, step, restored))
         if len(lives) > 1:
             lost = self._restart(shard, len(lives) - 1).lost_steps
             message = "shard %d restarted from %s, and lost at least %d steps"
@@ -90,8 +105,10 @@ class Ledger:
             logging.getLogger("stepwell.ray").warning(message, shard, origin, lost)
         return len(lives) - 1, self._beta
 
-    def admit(self, node: str, spec: dict[str, Any]) -> int:
+    def admit(self, writer: str, node: str, spec: dict[str, Any]) -> int:
         """The shard for a new writer: of those on its node if there are any, the least busy."""
+        if writer in self._homes:
+            return self._homes[writer]
         self._spec = self._spec or spec
         for key in sorted(self._spec.keys() | spec.keys()):
             if (expected := self._spec.get(key)) != (got := spec.get(key)):
@@ -100,6 +117,7 @@ class Ledger:
         shard = min(
             range(len(lives)), key=lambda s: (lives[s][-1].node != node, self._writers[s], s)
         )
+        self._homes[writer] = shard
         self._writers[shard] += 1
         return shard
 
@@ -109,10 +127,14 @@ class Ledger:
         """Takes note of the steps of a writer that each life of its shard has confirmed."""
         for life, steps in ranges.items():
             self._lives[shard][life].confirmed[writer] = steps
-        self._writers[shard] -= is_last
+        if is_last and self._homes.pop(writer, None) is not None:
+            self._writers[shard] -= 1
 
     def set_beta(self, beta: float) -> None:
         self._beta = beta
+
+    def beta(self) -> float | None:
+        return self._beta
 
     def restarts(self) -> list[Restart]:
         counts = enumerate(map(len, self._lives))
@@ -132,9 +154,11 @@ class Ledger:
         return self._begun
 
     def commit(self, number: int, step: int, pickles: list[tuple[str, bytes]]) -> None:
+        if self._committed[0] == number:
+            return
         if self._is_spoilt or number != self._begun or not self._manifests:
             raise RuntimeError("a shard restarted, or another save began, during this save")
         record = {"version": VERSION, "shards": len(self._lives), "number": number}
         parts = [*pickles, (PART, pickle.dumps(record, protocol=5))]
-        self._manifests._native.save(step, [], [], parts).wait(None)
+        Saving(self._manifests._native.save(step, [], [], parts, None)).wait()
         self._committed = (number, step)

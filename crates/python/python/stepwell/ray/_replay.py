@@ -3,35 +3,76 @@
 import contextlib
 import os
 import secrets
+import sys
 from collections import Counter
 from collections.abc import Mapping
-from enum import Enum
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 import ray
 from numpy.typing import ArrayLike
 
 from stepwell._checkpoints import Checkpoint, Saved, pickled
-from stepwell._options import Items, Prioritized, Uniform
+from stepwell._native import cast
+from stepwell._native.replay import split_ids
+from stepwell._options import Capacity, Items, Prioritized, Spill, StepPriorities, Uniform
 from stepwell._replay import Replay
-from stepwell._types import Array, Batch, Path, Steps, flatten, local_path, whole
+from stepwell._types import (
+    Array,
+    Autoreset,
+    Batch,
+    Keys,
+    Path,
+    Roles,
+    Steps,
+    flatten,
+    local_path,
+    seed_or_entropy,
+    whole,
+)
 from stepwell.ray._cluster import (
+    FOREVER,
+    PASSING,
+    PATIENCE,
     UNAVAILABLE,
+    Actor,
     Deadline,
     Handles,
-    get,
+    Ref,
+    ask,
     require_cluster,
     start,
     this_node,
 )
 from stepwell.ray._ledger import MANIFESTS, Ledger, Restart
-from stepwell.ray._link import ask
 from stepwell.ray._sampler import Sampler
 from stepwell.ray._shard import MOST_SHARDS, Shard, shards_of
 from stepwell.ray._writers import VectorWriter, Writer
 
-_FOREVER = Deadline(None, "")
+if sys.version_info >= (3, 11):
+    from typing import Unpack
+elif TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class ShardSettings(TypedDict, total=False):
+    """The arguments of `stepwell.Replay` that a sharded replay takes."""
+
+    capacity: float | Capacity | None
+    selector: Uniform | Prioritized | None
+    spec: Mapping[str, Any] | None
+    stack: Mapping[str, int] | None
+    step_priorities: StepPriorities | None
+    min_items: int
+    seed: int | None
+    share_observations: bool
+    roles: Roles | None
+    updatable: Keys
+    cache: Keys
+    compress: Keys
+    spill: Spill | None
+    chunk_steps: int | None
+    save_buffer: int | None
 
 
 class ShardedReplay:
@@ -57,22 +98,23 @@ class ShardedReplay:
         *,
         directory: Path | None = None,
         actor_options: Mapping[str, Any] | None = None,
-        **settings: Any,
+        **settings: "Unpack[ShardSettings]",
     ) -> None:
         if not 1 <= whole(shards, "shards") <= MOST_SHARDS:
             raise ValueError(f"`shards`: expected 1 to {MOST_SHARDS}, got {shards}")
-        settings["items"] = items
-        _check(settings)
+        seed = seed_or_entropy(settings.get("seed", 0))
+        shared: dict[str, Any] = {**settings, "items": items, "seed": seed}
+        _check(shared)
         require_cluster()
         self._directory = None if directory is None else local_path(directory)
-        self._rng = np.random.default_rng(settings.get("seed", 0))
+        self._rng = np.random.default_rng(seed)
         # Shards find it by name: Ray warns of any handle among a restartable actor's arguments.
         name = f"stepwell-{secrets.token_hex(16)}"
         ledger = start(Ledger, {"num_cpus": 0, "name": name}, shards, node=this_node())
         actors: list[Any] = []
-        self._handles = Handles(ledger, actors, settings)
+        self._handles = Handles(ledger, actors, shared)
         try:
-            get(ledger.open.remote(self._directory))
+            ask(FOREVER, ledger.open, self._directory)
             living = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call, unused-ignore]
             nodes = [node["NodeID"] for node in living if node["Resources"].get("CPU")] or [""]
             options = {
@@ -84,15 +126,15 @@ class ShardedReplay:
             arguments = (
                 name,
                 self._directory,
-                {**settings, "min_items": 1},
+                {**shared, "min_items": 1},
                 secrets.randbits(20),
             )
             for index in range(shards):
                 actors.append(
                     start(Shard, options, index, *arguments, node=nodes[index % len(nodes)])
                 )
-            for ref in [actor.status.remote() for actor in actors]:
-                get(ref)
+            for actor in actors:
+                FOREVER.call(actor.status)
         except BaseException:
             self.close()
             raise
@@ -118,7 +160,7 @@ class ShardedReplay:
     def vector_writer(
         self,
         environments: int,
-        autoreset: str | Enum,
+        autoreset: Autoreset,
         *,
         block_steps: int = 4096,
         max_delay: float = 1.0,
@@ -139,9 +181,11 @@ class ShardedReplay:
             self._handles, items, ahead, self._rng.integers(2**63) if seed is None else seed
         )
 
-    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> int:
+    def update_priorities(
+        self, ids: ArrayLike, priorities: ArrayLike, *, timeout: float | None = None
+    ) -> int:
         """As in `stepwell.Replay`. Those for a shard that has died since are dropped too."""
-        steps, values = _step_ids(ids), np.asarray(priorities, float)
+        steps, values = _step_ids(ids), cast(priorities, "priorities", np.dtype(float))
         shape = (
             steps.shape[:-1] if self._handles.settings.get("step_priorities") else steps.shape[:1]
         )
@@ -149,9 +193,9 @@ class ShardedReplay:
             raise ValueError(
                 f"`priorities`: expected {list(shape)} numbers of 0 or more, got {values}"
             )
-        return self._update(steps, None, values.reshape(shape))
+        return self._update(steps, None, values.reshape(shape), timeout)
 
-    def update(self, ids: ArrayLike, values: Steps) -> int:
+    def update(self, ids: ArrayLike, values: Steps, *, timeout: float | None = None) -> int:
         """As in `stepwell.Replay`. Those for a shard that has died since are dropped too."""
         steps, columns = (
             _step_ids(ids),
@@ -160,11 +204,16 @@ class ShardedReplay:
         for key, column in columns.items():
             if column.shape[:1] != steps.shape[:1]:
                 raise ValueError(f"`{key}`: expected {len(steps)} rows, got shape {column.shape}")
-        return self._update(steps, columns, None)
+        return self._update(steps, columns, None, timeout)
 
     def _update(
-        self, ids: Array, columns: dict[str, Array] | None, priorities: Array | None
+        self,
+        ids: Array,
+        columns: dict[str, Array] | None,
+        priorities: Array | None,
+        timeout: float | None,
     ) -> int:
+        deadline = Deadline(timeout, "a shard")
         homes, calls, dropped = shards_of(ids), [], 0
         if homes.max(initial=0) >= len(self._handles.shards):
             raise ValueError("`ids`: expected step ids of this replay, got another's")
@@ -173,18 +222,23 @@ class ShardedReplay:
             values = columns and {key: column[rows] for key, column in columns.items()}
             own = None if priorities is None else priorities[rows]
             count = ids[rows].size // 2 if own is None else own.size
-            calls.append((count, self._handles.shards[shard].update.remote(ids[rows], values, own)))
-        for count, ref in calls:
+            calls.append(
+                (count, _Call(self._handles.shards[shard], "update", ids[rows], values, own))
+            )
+        for count, call in calls:
             try:
-                dropped += get(ref)
+                dropped += call.answer(deadline)
             except UNAVAILABLE:
                 dropped += count
         return dropped
 
     def set_beta(self, beta: float) -> None:
         """Changes the exponent of the importance weights."""
-        self._each("set_beta", beta)
-        ask(self._handles.ledger.set_beta.remote(beta), _FOREVER)
+        reached = self._each("set_beta", beta)
+        ask(FOREVER, self._handles.ledger.set_beta, beta)
+        for shard, actor in enumerate(self._handles.shards):
+            if shard not in reached:
+                actor.catch_up.options(max_task_retries=-1).remote()
 
     def stats(self) -> dict[str, float]:
         """The sums of `Replay.stats` and `Replay.usage`, with `shards_up` and `lost_steps`."""
@@ -197,22 +251,26 @@ class ShardedReplay:
 
     def restarts(self) -> list[Restart]:
         """Each time that a shard has died and come back, with the steps that were lost."""
-        return list(ask(self._handles.ledger.restarts.remote(), _FOREVER))
+        return list(ask(FOREVER, self._handles.ledger.restarts))
 
-    def save(self, step: int, parts: Mapping[str, Any] | None = None) -> Saved:
+    def save(
+        self, step: int, parts: Mapping[str, Any] | None = None, *, timeout: float | None = None
+    ) -> Saved:
         """Has each shard write what has changed, and commits the set with any picklable `parts`.
 
         It returns when all is on the disk, and the shards serve meanwhile. If one is down or dies,
-        the error is a `RuntimeError`, and the checkpoint before still counts.
+        the error is a `RuntimeError`, and the checkpoint before still counts. After a
+        `TimeoutError`, either may.
         """
         if self._directory is None:
             raise ValueError("`save` needs a replay that was given a `directory`")
         pickles = [(name, pickled(name, own)) for name, own in (parts or {}).items()]
         ledger, step = self._handles.ledger, whole(step, "step")
-        number = ask(ledger.begin.remote(), _FOREVER)
-        self._until("save", number)
-        saved = self._until("saved", number)
-        ask(ledger.commit.remote(number, step, pickles), _FOREVER)
+        deadline = Deadline(timeout, "the shards to save")
+        number = ask(deadline, ledger.begin)
+        self._until("save", number, deadline)
+        saved = self._until("saved", number, deadline)
+        ask(deadline, ledger.commit, number, step, pickles)
         self._each("committed", number)
         written, shared = (
             sum(getattr(own, f"bytes_{kind}") for own in saved) for kind in ("written", "shared")
@@ -239,33 +297,43 @@ class ShardedReplay:
 
     def _each(self, method: str, *arguments: object) -> dict[int, Any]:
         """The answers of the shards that are up."""
-        refs, answers = (
-            [getattr(own, method).remote(*arguments) for own in self._handles.shards],
-            {},
-        )
-        for shard, ref in enumerate(refs):
+        calls, answers = [_Call(own, method, *arguments) for own in self._handles.shards], {}
+        for shard, call in enumerate(calls):
             with contextlib.suppress(*UNAVAILABLE):
-                answers[shard] = get(ref)
+                answers[shard] = call.answer(FOREVER)
         if not answers:
-            self.restarts()  # It raises if the replay is closed.
+            ask(FOREVER, self._handles.ledger.ping)
         return answers
 
-    def _until(self, method: str, number: int) -> list[Any]:
+    def _until(self, method: str, number: int, deadline: Deadline = FOREVER) -> list[Any]:
         """Asks each shard until it has an answer."""
         shards, answers = dict(enumerate(self._handles.shards)), []
         while shards:
-            for shard, ref in [
-                (at, getattr(own, method).remote(number)) for at, own in shards.items()
-            ]:
+            for shard, call in [(at, _Call(own, method, number)) for at, own in shards.items()]:
                 try:
-                    if answer := get(ref):
+                    if answer := call.answer(deadline):
                         answers.append(answer)
                         del shards[shard]
                 except UNAVAILABLE as error:
                     raise RuntimeError(f"shard {shard} is down, so nothing was saved") from error
             if shards:
-                _FOREVER.pause()
+                deadline.pause()
         return answers
+
+
+class _Call:
+    """A call that is on its way to a shard, and that is safe to run twice."""
+
+    def __init__(self, shard: Actor, method: str, *arguments: object) -> None:
+        self._method, self._arguments = getattr(shard, method), arguments
+        self._ref: Ref = self._method.remote(*arguments)
+
+    def answer(self, deadline: Deadline) -> Any:
+        """It raises one of `UNAVAILABLE` if the shard is down."""
+        try:
+            return deadline.get(self._ref)
+        except PASSING:
+            return deadline.call(self._method, *self._arguments, patience=PATIENCE)
 
 
 def _check(settings: Mapping[str, Any]) -> None:
@@ -283,8 +351,8 @@ def _check(settings: Mapping[str, Any]) -> None:
 
 
 def _step_ids(ids: ArrayLike) -> Array:
-    array = np.asarray(ids)
-    if array.dtype != np.uint64 or array.ndim < 2 or array.shape[-1] != 2 or not array.size:
+    array, _, _ = split_ids(ids)
+    if array.ndim < 2 or not array.size:
         raise ValueError(
             f"`ids`: expected step ids, u64[B, ..., 2], got {array.dtype}{array.shape}"
         )

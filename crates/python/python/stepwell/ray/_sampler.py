@@ -11,8 +11,15 @@ import ray
 
 from stepwell._native import ClosedError
 from stepwell._types import Array, Batch, nest, whole
-from stepwell.ray._cluster import UNAVAILABLE, Deadline, Handles, Ref, require_cluster
-from stepwell.ray._link import ask
+from stepwell.ray._cluster import (
+    UNAVAILABLE,
+    Deadline,
+    Handles,
+    LostError,
+    Ref,
+    ask,
+    require_cluster,
+)
 from stepwell.ray._shard import Status
 
 #: The age, in seconds, at which a shard that no batch has needed is asked for its status.
@@ -39,7 +46,7 @@ class Sampler:
 
     def __init__(self, handles: Handles, items: int, ahead: int, seed: Any) -> None:
         if not 1 <= whole(items, "items") <= _MOST_ITEMS:
-            raise ValueError(f"`batch size`: expected 1 to {_MOST_ITEMS} items, got {items}")
+            raise ValueError(f"`items`: expected 1 to {_MOST_ITEMS}, got {items}")
         if whole(ahead, "ahead") > _MOST_AHEAD:
             raise ValueError(f"`ahead`: expected at most {_MOST_AHEAD}, got {ahead}")
         self._handles, self._items, self._ahead = handles, int(items), int(ahead)
@@ -59,6 +66,8 @@ class Sampler:
     def __next__(self) -> Batch:
         try:
             return self.next()
+        except LostError:
+            raise
         except ClosedError:
             raise StopIteration from None
 
@@ -75,7 +84,7 @@ class Sampler:
             if draw.asked:
                 self._receive(draw, deadline)
             elif not self._ask(draw):
-                ask(self._handles.ledger.restarts.remote(), deadline)  # Raises if it is closed.
+                ask(deadline, self._handles.ledger.ping)
                 deadline.pause()
                 self._refresh(deadline, everything=True)
         return nest(self._join(self._flight.popleft().parts))

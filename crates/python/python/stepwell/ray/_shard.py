@@ -1,8 +1,12 @@
 """The actor that holds one native replay. It has one thread, and no call of it waits."""
 
+import contextlib
+import logging
 import os
 import sys
 import time
+import uuid
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,24 +15,25 @@ import numpy as np
 import ray
 
 from stepwell._checkpoints import Checkpoints, Saved, Saving
+from stepwell._native import UsageWarning
+from stepwell._native.replay import split_ids, with_identity
 from stepwell._replay import Replay
 from stepwell._types import Array, Steps, flatten
 from stepwell._writers import Writer
-from stepwell.ray._cluster import Actor, get, this_node
+from stepwell.ray._cluster import FOREVER, ask, this_node
 from stepwell.ray._ledger import MANIFESTS
 
 #: In place of the replay's identity, a step id has its shard, and below that a tag of the shard's
 #: life. A restarted shard makes some ids again, and the tag keeps late updates off them.
-MOST_SHARDS = 1 << 12
-_TAGS = (1 << 20) - 1
-_SHARD_SHIFT, _TAG_SHIFT, _REST = np.uint64(52), np.uint64(32), np.uint64(2**32 - 1)
-#: How long the last process of a shard, on a node that was lost, may still hold its directory.
-_LOCK_PATIENCE = 60
+_TAG_BITS = 20
+MOST_SHARDS = 1 << (32 - _TAG_BITS)
+_TAGS = (1 << _TAG_BITS) - 1
 
 
 def shards_of(ids: Array) -> Array:
     """The shard of each row of step ids. Padding has none, and is 0."""
-    return np.asarray(ids[..., 0].reshape(len(ids), -1).max(axis=1, initial=0) >> _SHARD_SHIFT)
+    _, identities, _ = split_ids(ids)
+    return np.asarray(identities.reshape(len(ids), -1).max(axis=1, initial=0) >> _TAG_BITS)
 
 
 class Status(NamedTuple):
@@ -77,25 +82,31 @@ class Shard:
         settings: Mapping[str, Any],
         salt: int,
     ) -> None:
-        # A shard that failed to start says why to every caller. Ray would only try again.
+        self._arguments = (index, ledger, directory, settings, salt)
         self._failure: Exception | None = None
         self._checkpoints: Checkpoints | None = None
+        self._try_to_start()
+
+    def _try_to_start(self) -> None:
+        # A shard that failed to start says why to every caller. Ray would only try again.
         try:
-            self._start(index, ray.get_actor(ledger), directory, settings, salt)
+            self._start(*self._arguments)
+            self._failure = None
         except Exception as error:  # noqa: BLE001
             self._failure = error
 
     def _start(
         self,
         index: int,
-        ledger: Actor,
+        name: str,
         directory: str | None,
         settings: Mapping[str, Any],
         salt: int,
     ) -> None:
-        (number, step), saved = get(ledger.starting.remote()), None
+        ledger = self._ledger = ray.get_actor(name)
+        (number, step), saved = ask(FOREVER, ledger.starting), None
         if directory is not None:
-            self._checkpoints = _open(directory, index)
+            self._checkpoints = self._checkpoints or _open(directory, index)
             saved = next((own for own in self._checkpoints.list() if own.step == number), None)
             if number and saved is None:
                 raise OSError(
@@ -107,11 +118,12 @@ class Shard:
         positions: dict[str, tuple[int, int]] = saved["writers"] if saved else {}
         self._sources = {name: _Source(*position) for name, position in positions.items()}
         totals = {name: source.total for name, source in self._sources.items()}
-        self._life, beta = get(
-            ledger.started.remote(index, this_node(), step, totals, self._replay.spec)
+        process = uuid.uuid4().hex
+        self._life, beta = ask(
+            FOREVER, ledger.started, index, process, this_node(), step, totals, self._replay.spec
         )
 
-        self._tag = np.uint64(index << 20 | (salt + self._life) % _TAGS + 1)
+        self._tag = index << _TAG_BITS | (salt + self._life) % _TAGS + 1
         self._id_key = (settings.get("roles") or {}).get("step_id", "step_id")
         self._by_step, self._entry_priority = settings.get("step_priorities"), 0.0
         self._saving: Saving | None = None
@@ -121,6 +133,8 @@ class Shard:
             self.set_beta(changed)
 
     def _check(self) -> None:
+        if isinstance(self._failure, OSError):  # The file system may have come back.
+            self._try_to_start()
         if self._failure:
             raise self._failure
 
@@ -130,18 +144,27 @@ class Shard:
         total, least, infinite, entry = self._replay._native.masses() or (items, 1.0, 0, 1.0)
         return Status(self._life, items, total, least, infinite, entry, self._beta or 0.0)
 
-    def stats(self) -> dict[str, float]:
+    def stats(self) -> dict[str, object]:
         self._check()
-        return self._replay.stats() | self._replay.usage()
+        return {**self._replay.stats(), **self._replay.usage()}
 
-    def add(self, writer: str, life: int, confirmed: int, block: Block) -> bool:
-        """Takes a block once, in its turn. The writer is done with those to `confirmed`."""
+    def add(self, writer: str, life: int, confirmed: int, block: Block) -> list[str] | None:
+        """Takes a block once, in its turn. The writer is done with those to `confirmed`.
+
+        Returns the warnings for the writer's process to give, or `None` if it is not its turn.
+        """
         self._check()
         source = self._sources.setdefault(writer, _Source())
         if life != self._life or block.number > max(source.block, confirmed) + 1:
-            return False
+            return None
         if block.number <= source.block:
-            return True
+            return []
+        with warnings.catch_warnings(record=True) as given:
+            warnings.simplefilter("always", UsageWarning)
+            self._take(source, block)
+        return [str(warning.message) for warning in given if warning.category is UsageWarning]
+
+    def _take(self, source: _Source, block: Block) -> None:
         if block.number > source.block + 1:  # No item may span the gap.
             source.lanes.clear()
         priorities, start = self._priorities(block), 0
@@ -158,7 +181,6 @@ class Shard:
         if block.is_last:
             source.lanes.clear()
         source.block, source.total = block.number, block.total
-        return True
 
     def _priorities(self, block: Block) -> Array | None:
         """Those not given are the largest of all shards, as far as samplers have told of it."""
@@ -176,31 +198,29 @@ class Shard:
         if not (items and status.items):
             return status, None
         batch = flatten(self._replay.sample(items, timeout=0))
-        self._retag(batch[self._id_key], self._tag)
+        batch[self._id_key] = with_identity(batch[self._id_key], self._tag)
         return status, batch
 
     def update(self, ids: Array, values: Steps | None, priorities: Array | None) -> int:
         """Returns how many were dropped."""
         self._check()
-        ids = ids.copy()
-        tags = ids[..., 0] >> _TAG_SHIFT
+        _, tags, _ = split_ids(ids)
         stale = (tags != self._tag) & (tags != 0)
-        self._retag(ids, np.uint64(self._replay.identity))
+        ids = with_identity(ids, self._replay.identity)
         ids[stale] = 0
         if priorities is None:
             return int(stale.sum()) + self._replay.update(ids, values or {})
         count = stale.sum() if self._by_step else stale.reshape(len(ids), -1).any(axis=1).sum()
         return int(count) + self._replay.update_priorities(ids, priorities)
 
-    @staticmethod
-    def _retag(ids: Array, tag: np.uint64) -> None:
-        words = ids[..., 0]
-        words[...] = np.where(words != 0, words & _REST | tag << _TAG_SHIFT, words)
-
     def set_beta(self, beta: float) -> None:
         self._check()
         self._replay.set_beta(beta)
         self._beta = beta
+
+    def catch_up(self) -> None:
+        """Takes the exponent from the ledger, after a `set_beta` that did not get here."""
+        self.set_beta(ask(FOREVER, self._ledger.beta))
 
     def save(self, number: int) -> bool:
         """Starts a save, unless one is still being written."""
@@ -234,11 +254,16 @@ class Shard:
 def _open(directory: str, index: int) -> Checkpoints:
     if not os.path.isdir(os.path.join(directory, MANIFESTS)):
         raise FileNotFoundError(f"`{directory}` must be on a file system that every node shares")
-    end = time.monotonic() + _LOCK_PATIENCE
+    # The ledger has the set's lock, so only this shard's last process can have its directory's. On
+    # a node that was lost, that lasts as long as the file system's lease, which may be minutes.
+    path = os.path.join(directory, f"shard-{index}")
+    attempts = 0
     while True:
-        try:
-            return Checkpoints(os.path.join(directory, f"shard-{index}"), keep=sys.maxsize)
-        except BlockingIOError:
-            if time.monotonic() > end:
-                raise
-            time.sleep(0.1)
+        with contextlib.suppress(BlockingIOError):
+            return Checkpoints(path, keep=sys.maxsize)
+        attempts += 1
+        if attempts % 300 == 10:
+            logging.getLogger("stepwell.ray").warning(
+                "shard %d waits for the lock on %s", index, path
+            )
+        time.sleep(0.1)

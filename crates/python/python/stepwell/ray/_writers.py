@@ -7,7 +7,6 @@ import contextlib
 import math
 import sys
 import time
-from enum import Enum
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,11 +14,12 @@ import ray
 from numpy.typing import ArrayLike
 
 from stepwell._native import ClosedError
+from stepwell._native.replay import split_ids
 from stepwell._options import Capacity
 from stepwell._replay import Replay
-from stepwell._types import Array, Steps, autoreset_mode, flatten, whole
+from stepwell._types import Array, Autoreset, Steps, flatten, whole
 from stepwell.ray._cluster import Deadline, Handles, require_cluster
-from stepwell.ray._link import Link, ask
+from stepwell.ray._link import Link
 from stepwell.ray._shard import Block
 
 _Self = TypeVar("_Self", bound="_Batching")
@@ -88,7 +88,7 @@ class _Batching:
         if link := self._link:
             link.drain(0, deadline)
             self._link = None if self._is_closed else link
-            ask(link.report(self._is_closed), deadline)
+            link.report(self._is_closed, deadline)
 
     def _make_room(self, timeout: float | None) -> None:
         """All waiting is here, before a step is taken, so a timeout changes nothing."""
@@ -120,9 +120,7 @@ class _Batching:
     def _send(self, ends: list[int], is_last: bool, deadline: Deadline) -> None:
         link = self._connect(deadline)
         steps, self._sent_to = self._stage._native.since(self._sent_to)
-        ids = steps.pop(self._id_key)
-        # A step id has its writer in bits 56 to 95.
-        lanes = ids[:, 0] << np.uint64(32) >> np.uint64(24) | ids[:, 1] >> np.uint64(56)
+        ids, _, lanes = split_ids(steps.pop(self._id_key))
         runs = list(
             zip(*(own.tolist() for own in np.unique(lanes, return_counts=True)), strict=True)
         )
@@ -211,13 +209,13 @@ class VectorWriter(_Batching):
         self,
         handles: Handles,
         environments: int,
-        autoreset: str | Enum,
+        autoreset: Autoreset,
         block_steps: int,
         max_delay: float,
         in_flight: int,
     ) -> None:
-        self._shape = (environments, autoreset_mode(autoreset))
-        super().__init__(handles, block_steps, max_delay, in_flight, max(1, environments))
+        self._shape: tuple[int, Autoreset] = (whole(environments, "environments"), autoreset)
+        super().__init__(handles, block_steps, max_delay, in_flight, max(1, self._shape[0]))
         self._writer = self._stage.vector_writer(*self._shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
