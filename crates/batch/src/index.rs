@@ -6,7 +6,7 @@ use ndarray::{ArrayView, Axis, Dimension, IntoDimension};
 use smallvec::{SmallVec, smallvec};
 
 use crate::slice::saturate;
-use crate::{Error, Result, Slice};
+use crate::{Error, Result, Slice, fallible};
 
 /// What to select from the leading axes, as in NumPy's `x[...]`. Made with `From`:
 ///
@@ -49,7 +49,12 @@ pub(crate) enum Part<'a> {
 pub(crate) enum List<'a> {
     Unsigned(Cow<'a, [usize]>),
     Signed(Vec<isize>),
-    Mask { positions: Vec<usize>, len: usize },
+    Mask {
+        positions: Vec<usize>,
+        len: usize,
+    },
+    /// There was no memory for this many positions. `From` cannot say so, and its use does.
+    TooLarge(usize),
 }
 
 impl List<'_> {
@@ -59,7 +64,10 @@ impl List<'_> {
             Self::Unsigned(positions) => {
                 check_positions(positions, len).map(|()| Cow::Borrowed(&**positions))
             }
-            Self::Signed(indices) => indices.iter().map(|&index| position(index, len)).collect(),
+            Self::Signed(indices) => {
+                fallible::collect(indices.iter().map(|&index| position(index, len))).map(Cow::Owned)
+            }
+            Self::TooLarge(count) => Err(Error::too_large(&[*count])),
             Self::Mask { positions, len: entries } if *entries == len => Ok(positions.into()),
             Self::Mask { len: entries, .. } => Err(Error::length("mask entries", len, *entries)),
         }
@@ -121,7 +129,8 @@ macro_rules! from_signed_slices {
     ($($int:ty),*) => {$(
         impl From<&[$int]> for Index<'_> {
             fn from(indices: &[$int]) -> Self {
-                Self::list(List::Signed(indices.iter().map(|&i| saturate(i as i128)).collect()))
+                let signed = fallible::collect(indices.iter().map(|&i| Ok(saturate(i as i128))));
+                Self::list(signed.map_or(List::TooLarge(indices.len()), List::Signed))
             }
         }
     )*};
@@ -140,7 +149,11 @@ impl<D: Dimension> From<ArrayView<'_, bool, D>> for Index<'_> {
             // With no axis it would select everything, even if `false`.
             return mask.into_dyn().insert_axis(Axis(0)).into();
         }
-        let mut axes = vec![Vec::new(); mask.ndim()];
+        let count = mask.fold(0, |count, &selected| count + usize::from(selected));
+        let axes = mask.shape().iter().map(|_| fallible::with_capacity(count));
+        let Ok(mut axes) = fallible::collect(axes) else {
+            return Self::list(List::TooLarge(count));
+        };
         for (point, _) in mask.indexed_iter().filter(|&(_, &selected)| selected) {
             let point = point.into_dimension();
             axes.iter_mut().enumerate().for_each(|(axis, positions)| positions.push(point[axis]));

@@ -4,10 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Error, ErrorKind, Result};
-
-/// The most parts that a path may have.
-pub const MAX_DEPTH: usize = 64;
+use crate::{Error, ErrorKind, MAX_DEPTH, Result};
 
 /// The paths of a batch: those of its tensors, and those of its empty children.
 ///
@@ -104,14 +101,52 @@ impl Keys {
         }
     }
 
-    /// Takes out the path of one tensor, copying the list first if it is shared.
-    pub(crate) fn remove(&mut self, position: usize) {
+    /// The list, to be changed. It is copied first if it is shared.
+    fn list_mut(&mut self) -> &mut KeyList {
         if let Handle::Static(list) = self.0 {
             self.0 = Handle::Shared(Arc::new(list.clone()));
         }
-        if let Handle::Shared(list) = &mut self.0 {
-            Arc::make_mut(list).leaves.remove(position);
+        match &mut self.0 {
+            Handle::Shared(list) => Arc::make_mut(list),
+            Handle::Static(_) => unreachable!("it was just replaced"),
         }
+    }
+
+    /// Takes out the path of one tensor.
+    pub(crate) fn remove(&mut self, position: usize) {
+        self.list_mut().leaves.remove(position);
+    }
+
+    /// Puts the keys of `child` below `path`, or for `None` one tensor at `path`, in place of whatever
+    /// was there. Returns the positions of the tensors that went, and then that of the first new one.
+    pub(crate) fn replace(
+        &mut self,
+        path: &str,
+        child: Option<&Keys>,
+    ) -> Result<(Range<usize>, usize)> {
+        let below_path =
+            |paths: &[String]| Vec::from_iter(paths.iter().map(|rest| [path, "/", rest].concat()));
+        let (leaves, reserved) = match child {
+            None => (vec![path.to_owned()], Vec::new()),
+            Some(child) if child.is_keyless() => (Vec::new(), vec![path.to_owned()]),
+            Some(child) => (below_path(child.paths()), below_path(child.reserved())),
+        };
+        leaves.iter().chain(&reserved).try_for_each(|path| check_path(path))?;
+        let mut parents = path.match_indices('/').map(|(end, _)| &path[..end]);
+        if let Some(tensor) = parents.find(|parent| self.position(parent).is_some()) {
+            return Err(ErrorKind::NotABatch.at(tensor));
+        }
+
+        let gone = self.position(path).map_or_else(|| below(self.paths(), path), |at| at..at + 1);
+        let list = self.list_mut();
+        list.leaves.drain(gone.clone());
+        let first = list.leaves.partition_point(|known| Some(known) < leaves.first());
+        list.leaves.splice(first..first, leaves);
+        // An empty child above `path` is empty no longer.
+        list.reserved.retain(|known| relative(known, path).or(relative(path, known)).is_none());
+        list.reserved.extend(reserved);
+        list.reserved.sort();
+        Ok((gone, first))
     }
 
     /// The paths of the tensors, sorted.

@@ -4,10 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::{Error, ErrorKind, Result};
-
-/// The most axes that a shape may have.
-pub const MAX_RANK: usize = 32;
+use crate::{Error, ErrorKind, MAX_RANK, Result};
 
 pub(crate) type Dims = SmallVec<[usize; 4]>;
 pub(crate) type Strides = SmallVec<[isize; 4]>;
@@ -22,17 +19,35 @@ pub(crate) fn dims<T: Copy + Default>(values: &[T]) -> SmallVec<[T; 4]> {
     SmallVec::from_buf_and_len(padded, values.len())
 }
 
+/// The shape of `rows` rows, each of shape `row`.
+#[inline(always)]
+pub(crate) fn dims_of_rows(rows: usize, row: &[usize]) -> Dims {
+    if row.len() > 3 {
+        return Dims::from_vec([&[rows], row].concat());
+    }
+    let len = |axis: usize| row.get(axis).copied().unwrap_or_default();
+    Dims::from_buf_and_len([rows, len(0), len(1), len(2)], row.len() + 1)
+}
+
 /// The number of elements in `shape`, if the shape is within the limits.
 #[inline]
 pub(crate) fn checked_size(shape: &[usize]) -> Result<usize> {
-    if shape.len() > MAX_RANK {
+    shape.split_first().map_or(Ok(1), |(&rows, row)| checked_size_of_rows(rows, row))
+}
+
+/// As [`checked_size`], for `rows` rows of shape `row`.
+#[inline]
+pub(crate) fn checked_size_of_rows(rows: usize, row: &[usize]) -> Result<usize> {
+    if row.len() >= MAX_RANK {
         return Err(ErrorKind::TooManyAxes.into());
     }
     // As in ndarray, the other axes of an empty tensor must not overflow either.
-    let bound = shape.iter().try_fold(1, |size: usize, &len| size.checked_mul(len.max(1)));
-    match bound {
-        Some(bound) if isize::try_from(bound).is_ok() => Ok(shape.iter().product()),
-        _ => Err(Error::too_large(shape)),
+    let sizes = row.iter().try_fold((rows, rows.max(1)), |(size, bound), &len| {
+        Some((size.wrapping_mul(len), bound.checked_mul(len.max(1))?))
+    });
+    match sizes {
+        Some((size, bound)) if isize::try_from(bound).is_ok() => Ok(size),
+        _ => Err(Error::too_large(&dims_of_rows(rows, row))),
     }
 }
 

@@ -42,13 +42,16 @@ compile_error!("stepwell-batch supports little-endian targets only");
 
 mod batch;
 mod buffer;
+mod display;
 mod dtype;
 mod error;
+mod fallible;
 mod index;
 mod interop;
 mod key;
 mod keys;
 mod layout;
+mod limits;
 #[doc(hidden)]
 pub mod literal;
 mod selection;
@@ -64,8 +67,8 @@ pub use crate::dtype::{DType, Element};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::index::Index;
 pub use crate::key::{AsKey, Key};
-pub use crate::keys::{Keys, MAX_DEPTH};
-pub use crate::layout::MAX_RANK;
+pub use crate::keys::Keys;
+pub use crate::limits::{MAX_DEPTH, MAX_RANK};
 pub use crate::slice::Slice;
 pub use crate::spec::{Spec, SpecBuilder, TensorSpec};
 pub use crate::tensor::Tensor;

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::index::{Part, position};
 use crate::layout::{Dims, Layout, Offsets, Strides, contiguous_tail, dims};
-use crate::{Error, Index, Result};
+use crate::{Error, Index, Result, fallible};
 
 /// A strided grid, with one more axis if the index has lists or masks.
 pub(crate) struct Selection<'a> {
@@ -115,7 +115,8 @@ fn offset(origin: usize, steps: usize, stride: isize) -> usize {
 /// The distances of the points that several lists name together. A list of one repeats.
 fn pair(lists: &[(Cow<'_, [usize]>, isize)]) -> Result<Vec<usize>> {
     let count = lists.iter().map(|(list, _)| list.len()).find(|&len| len != 1).unwrap_or(1);
-    let mut distances = vec![0; count];
+    let mut distances = fallible::with_capacity(count)?;
+    distances.resize(count, 0);
     for (list, stride) in lists {
         if list.len() != count && list.len() != 1 {
             return Err(Error::length("positions in each list of the index", count, list.len()));

@@ -163,6 +163,13 @@ impl Spec {
     }
 }
 
+impl Batch {
+    /// The structure without the data. It shares this batch's [`Keys`].
+    pub fn spec(&self) -> Spec {
+        self.into()
+    }
+}
+
 impl From<&Batch> for Spec {
     fn from(batch: &Batch) -> Self {
         let leaves = batch.tensors().iter().map(TensorSpec::from).collect();

@@ -1,10 +1,7 @@
 //! Joining batches.
 
-use smallvec::SmallVec;
-
+use crate::fallible::inputs;
 use crate::{Batch, Result, Tensor};
-
-type Inputs<'a> = SmallVec<[&'a Batch; 8]>;
 
 impl Batch {
     /// Joins batches along axis 0, tensor by tensor.
@@ -21,7 +18,7 @@ impl Batch {
     /// ```
     pub fn cat<'a>(batches: impl IntoIterator<Item = &'a Batch>) -> Result<Self> {
         let batches = batches.into_iter().filter(|batch| !batch.keys.is_keyless());
-        Self::cat_slice(&batches.collect::<Inputs>())
+        Self::cat_slice(&inputs(batches)?)
     }
 
     /// Joins batches along a new axis, so that with axis 0 rows become columns.
@@ -37,7 +34,7 @@ impl Batch {
     /// # Ok::<(), stepwell_batch::Error>(())
     /// ```
     pub fn stack<'a>(batches: impl IntoIterator<Item = &'a Batch>, axis: usize) -> Result<Self> {
-        Self::stack_slice(&Inputs::from_iter(batches), axis)
+        Self::stack_slice(&inputs(batches)?, axis)
     }
 
     /// A table with one row for each batch: [`stack`](Self::stack) on axis 0.
@@ -49,8 +46,7 @@ impl Batch {
     ///
     /// It copies all the rows, so collect many parts first and join them once.
     pub fn cat_in_place<'a>(&mut self, others: impl IntoIterator<Item = &'a Batch>) -> Result<()> {
-        let mut batches = Inputs::from_slice(&[self]);
-        others.into_iter().for_each(|batch| batches.push(batch));
+        let batches = [&*self].into_iter().chain(others.into_iter().map(shorten));
         Self::cat(batches).map(|joined| *self = joined)
     }
 
@@ -60,8 +56,8 @@ impl Batch {
         others: impl IntoIterator<Item = &'a Batch>,
         axis: usize,
     ) -> Result<()> {
-        let mut batches = Inputs::from_iter((!self.keys.is_keyless()).then_some(&*self));
-        others.into_iter().for_each(|batch| batches.push(batch));
+        let own = (!self.keys.is_keyless()).then_some(&*self);
+        let batches = own.into_iter().chain(others.into_iter().map(shorten));
         Self::stack(batches, axis).map(|joined| *self = joined)
     }
 
@@ -82,9 +78,9 @@ impl Batch {
         batches: impl IntoIterator<Item = &'a Batch>,
         mut f: impl FnMut(&str, &[&Tensor]) -> Result<Tensor>,
     ) -> Result<Self> {
-        let batches = Inputs::from_iter(batches);
+        let batches = inputs(batches)?;
         Self::zip(&batches, |i, path| {
-            f(path, &SmallVec::<[_; 8]>::from_iter(batches.iter().map(|batch| &batch.tensors[i])))
+            f(path, &inputs(batches.iter().map(|batch| &batch.tensors[i]))?)
         })
     }
 
@@ -107,4 +103,9 @@ impl Batch {
         rest.iter().try_for_each(|batch| first.keys.check(&batch.keys))?;
         Self::generate(&first.keys, f)
     }
+}
+
+/// Lets references of two lifetimes go into one iterator.
+fn shorten<'short, 'long: 'short>(batch: &'long Batch) -> &'short Batch {
+    batch
 }

@@ -2,7 +2,6 @@
 
 mod access;
 mod assign;
-mod display;
 mod join;
 mod pad;
 mod rows;
@@ -12,12 +11,12 @@ mod tree;
 pub use self::split::Split;
 use crate::error::AtKey;
 use crate::keys::Entry;
-use crate::{Error, Keys, Result, Spec, Tensor};
+use crate::{Error, Keys, Result, Tensor};
 
 /// A tree of tensors, addressed by paths such as `"obs/image"`.
 ///
 /// Build one with [`batch!`](crate::batch!), [`from_pairs`](Self::from_pairs) or
-/// [`Spec::zeros`]. Tensors need not share a leading dimension. A child with no
+/// [`Spec::zeros`](crate::Spec::zeros). Tensors need not share a leading dimension. A child with no
 /// keys *reserves* its name: indexing and joining keep it. Cloning copies no data.
 ///
 /// ```
@@ -159,11 +158,6 @@ impl Batch {
     /// Each path with its tensor, sorted by path, to be changed or replaced.
     pub fn iter_mut(&mut self) -> impl ExactSizeIterator<Item = (&str, &mut Tensor)> {
         self.keys.paths().iter().map(String::as_str).zip(&mut self.tensors)
-    }
-
-    /// The structure without the data. It shares this batch's [`Keys`].
-    pub fn spec(&self) -> Spec {
-        self.into()
     }
 
     /// The smallest leading dimension of any tensor, or 0 with no tensors. A scalar is an error.

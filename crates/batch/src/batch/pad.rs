@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use crate::error::AtKey;
-use crate::{Batch, DType, Keys, Result, Tensor};
+use crate::{Batch, DType, Keys, Result, Tensor, fallible};
 
 /// Joins that pad with 0, `false` or `""`. Dtypes must still agree.
 impl Batch {
     /// As [`cat`](Self::cat), but an input that lacks a tensor, or only reserves
     /// its name, gives it [`len`](Self::len) rows of padding.
     pub fn cat_padded<'a>(batches: impl IntoIterator<Item = &'a Batch>) -> Result<Self> {
-        let batches = Vec::from_iter(batches);
+        let batches = fallible::inputs(batches)?;
         Self::generate(&union(&batches)?, |_, path| {
             let parts = pad(&batches, path, |batch, model| {
                 model.axis_len(0)?;
@@ -31,7 +31,7 @@ impl Batch {
     /// # Ok::<(), stepwell_batch::Error>(())
     /// ```
     pub fn stack_padded<'a>(batches: impl IntoIterator<Item = &'a Batch>) -> Result<Self> {
-        let batches = Vec::from_iter(batches);
+        let batches = fallible::inputs(batches)?;
         Self::generate(&union(&batches)?, |_, path| {
             let parts =
                 pad(&batches, path, |_, model| Tensor::zeros(model.dtype(), model.shape()))?;
@@ -56,15 +56,15 @@ impl Batch {
     pub fn pad_sequences<'a>(
         sequences: impl IntoIterator<Item = &'a Batch>,
     ) -> Result<(Self, Tensor)> {
-        let sequences = Vec::from_iter(sequences);
+        let sequences = fallible::inputs(sequences)?;
         let length = |sequence: &&Batch| Ok(sequence.leading_shape(1)?.map_or(0, |shape| shape[0]));
-        let lengths = sequences.iter().map(length).collect::<Result<Vec<_>>>()?;
+        let lengths = fallible::collect(sequences.iter().map(length))?;
         let leading = [sequences.len(), lengths.iter().copied().max().unwrap_or(0)];
 
         let padded = Self::zip_map(sequences.iter().copied(), |_, tensors| {
             let (dtype, step) = (tensors[0].dtype(), &tensors[0].shape()[1..]);
             let padding = Tensor::zeros(dtype, &[&leading[1..], step].concat())?;
-            let mut parts = Vec::with_capacity(2 * tensors.len());
+            let mut parts = fallible::with_capacity(2 * tensors.len())?;
             for (&tensor, &length) in tensors.iter().zip(&lengths) {
                 parts.extend([tensor.clone(), padding.slice(0, length..)?]);
             }
@@ -80,7 +80,7 @@ impl Batch {
 
 /// Every key of any batch. A tensor takes the place of a name that is only reserved.
 fn union(batches: &[&Batch]) -> Result<Keys> {
-    let mut distinct: Vec<&Keys> = batches.iter().map(|batch| batch.keys()).collect();
+    let mut distinct = fallible::inputs(batches.iter().map(|batch| batch.keys()))?;
     distinct.dedup();
     if let [keys] = distinct[..] {
         return Ok(keys.clone());
@@ -100,8 +100,6 @@ fn pad(
 ) -> Result<Vec<Tensor>> {
     let find = |batch: &Batch| Some(batch.tensors[batch.keys.position(path)?].clone());
     let model = batches.iter().find_map(|batch| find(batch)).expect("the path is in the union");
-    batches
-        .iter()
-        .map(|batch| find(batch).map_or_else(|| padding(batch, &model).at(path), Ok))
-        .collect()
+    let part = |batch: &&Batch| find(batch).map_or_else(|| padding(batch, &model).at(path), Ok);
+    fallible::collect(batches.iter().map(part))
 }

@@ -3,6 +3,7 @@
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
+use crate::fallible::{expect_room, with_capacity};
 use crate::{Batch, Error, Result};
 
 /// How [`Batch::split`] cuts. A plain `usize` converts to pieces of that size, in order.
@@ -63,19 +64,13 @@ impl Batch {
         };
         let count = if merge_last && len > size { len / size } else { len.div_ceil(size) };
         let mut pieces = with_capacity(count)?;
+        expect_room(count.saturating_mul(size_of_val(self.tensors())))?;
         for piece in 0..count {
             let end = if piece + 1 == count { len } else { (piece + 1) * size };
             pieces.push(source.slice(0, piece * size..end)?);
         }
         Ok(pieces)
     }
-}
-
-/// A tensor with an empty axis can have more rows than memory could list.
-fn with_capacity<T>(len: usize) -> Result<Vec<T>> {
-    let mut values = Vec::new();
-    values.try_reserve_exact(len).map_err(|_| Error::too_large(&[len]))?;
-    Ok(values)
 }
 
 /// The Fisher-Yates shuffle of `0..len`. A draw is biased by less than `len / 2^64`.

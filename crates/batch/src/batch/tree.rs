@@ -17,10 +17,15 @@ impl Batch {
     fn insert_value(&mut self, path: &str, value: Value) -> Result<()> {
         match (self.keys.position(path), value) {
             (Some(position), Value::Tensor(tensor)) => self.tensors[position] = tensor,
-            (_, value) => {
-                let mut entries = self.entries_where(|known| relative(known, path).is_none());
-                value.flatten_into(path.to_owned(), &mut entries);
-                *self = Self::from_entries(entries)?;
+            (_, Value::Tensor(tensor)) => {
+                let (gone, position) = self.keys.replace(path, None)?;
+                self.tensors.drain(gone);
+                self.tensors.insert(position, tensor);
+            }
+            (_, Value::Batch(child)) => {
+                let (gone, first) = self.keys.replace(path, Some(&child.keys))?;
+                self.tensors.drain(gone);
+                self.tensors.splice(first..first, child.tensors);
             }
         }
         Ok(())

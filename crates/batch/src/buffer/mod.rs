@@ -6,15 +6,13 @@
 
 pub(crate) mod copy;
 pub(crate) mod large;
+mod shared;
 
-use std::any::Any;
-use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
 use std::{ptr, slice};
 
 use self::large::Large;
+use self::shared::Shared;
 use crate::{DType, Element, Error, Result};
 
 /// The alignment of the memory that this crate allocates.
@@ -36,25 +34,19 @@ pub(crate) struct Buffer {
     width: u8,
     /// Whether the pointer may be written through, once no clone is left.
     writable: bool,
-    /// Whether the owner is the `Vec` of `from_vec`. No other owner may be looked
-    /// at: a reference to it would end the borrow that the pointer came from.
-    owns_vec: bool,
 }
 
-/// No `Weak` is ever made of these `Arc`s, and their contents are reached only
-/// through the pointer beside them.
 #[derive(Clone)]
 enum Place {
     /// Never holds strings.
     Inline(Words),
-    /// Never holds strings.
-    Small(*mut u8, Arc<[MaybeUninit<u8>]>),
-    Owned(*mut u8, Arc<dyn Any + Send>),
+    /// The elements are reached only through the pointer, never through their owner.
+    Shared(*mut u8, Shared),
 }
 
 // SAFETY: elements are `Send + Sync`, and are written only through `&mut self`
-// with no clone alive. An owner is `Send`, and no shared reference to it is
-// ever made, so it need not be `Sync`.
+// with no clone alive. An owner is `Send`, and `Shared` makes no shared
+// reference to it, so it need not be `Sync`.
 unsafe impl Send for Buffer {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Buffer {}
@@ -66,7 +58,7 @@ impl Buffer {
     #[inline]
     fn new(place: Place, dtype: DType, len: usize) -> Self {
         let width = dtype.width() as u8;
-        Self { place, len, dtype, width, writable: true, owns_vec: false }
+        Self { place, len, dtype, width, writable: true }
     }
 
     /// Room for `len` elements that are not strings, or `None` without memory.
@@ -81,16 +73,16 @@ impl Buffer {
             Place::Inline(Words::default())
         } else if bytes <= SMALL {
             // Aligning by hand is several times faster than an aligned `malloc`.
-            let block = Arc::<[u8]>::new_uninit_slice(bytes + ALIGN - 1);
-            let start = align_up(Arc::as_ptr(&block).cast_mut().cast());
+            let (shared, start) = Shared::with_bytes(bytes + ALIGN - 1)?;
+            let start = align_up(start);
             if zeroed {
                 // SAFETY: the block has `bytes` bytes from `start` on, and is ours alone.
                 unsafe { start.write_bytes(0, bytes) };
             }
-            Place::Small(start, block)
+            Place::Shared(start, shared)
         } else {
-            let block = Arc::new(Large::new(bytes.checked_add(ALIGN - 1)?, zeroed)?);
-            Place::Owned(align_up(block.start().as_ptr()), block)
+            let block = Large::new(bytes.checked_add(ALIGN - 1)?, zeroed)?;
+            Place::Shared(align_up(block.start().as_ptr()), Shared::new(block).0)
         };
         Some(Self::new(place, dtype, len))
     }
@@ -111,52 +103,49 @@ impl Buffer {
     #[inline]
     pub(crate) fn from_vec<T: Element>(mut values: Vec<T>) -> Self {
         let (start, len) = (values.as_mut_ptr().cast(), values.len());
-        Self { owns_vec: true, ..Self::new(Place::Owned(start, Arc::new(values)), T::DTYPE, len) }
+        Self::new(Place::Shared(start, Shared::new(values).0), T::DTYPE, len)
     }
 
-    /// Takes over the bytes, moving them within the vector to an aligned address.
-    pub(crate) fn aligned(mut bytes: Vec<u8>) -> Self {
+    /// Takes over the bytes, moving them within the vector to an aligned address. `None` without memory.
+    pub(crate) fn aligned(mut bytes: Vec<u8>) -> Option<Self> {
         let len = bytes.len();
         if len <= SMALL {
             return Self::from_slice(&bytes);
         }
-        bytes.reserve_exact(ALIGN - 1);
+        bytes.try_reserve_exact(ALIGN - 1).ok()?;
         bytes.resize(len + ALIGN - 1, 0);
         bytes.shrink_to_fit();
         let skip = bytes.as_ptr().addr().wrapping_neg() % ALIGN;
         bytes.copy_within(..len, skip);
-        Self::from_vec(bytes).narrow(skip..skip + len)
+        Some(Self::from_vec(bytes).narrow(skip..skip + len))
     }
 
-    /// Copies the values.
+    /// Copies the values. `None` without memory.
     #[inline]
-    pub(crate) fn from_slice<T: Element>(values: &[T]) -> Self {
-        // SAFETY: the elements are written just below.
-        let Some(mut buffer) = (unsafe { Self::allocate(T::DTYPE, values.len(), false) }) else {
-            return Self::from_vec(values.to_vec());
-        };
-        // SAFETY: the new buffer has room for the values, which are not strings
-        // (`allocate` refuses those) and so are plain bytes.
-        unsafe { ptr::copy_nonoverlapping(values.as_ptr(), buffer.ptr_mut().cast(), values.len()) };
-        buffer
+    pub(crate) fn from_slice<T: Element>(values: &[T]) -> Option<Self> {
+        let mut builder = Builder::new(T::DTYPE, values.len())?;
+        // SAFETY: `Element` is sealed, so these are valid elements of the builder's dtype.
+        unsafe { builder.append_raw(values.as_ptr().cast(), values.len()) };
+        builder.finish()
     }
 
     /// Wraps the bytes of `owner`, which may be written in place.
     #[inline]
     pub(crate) fn from_owner(owner: impl AsMut<[u8]> + Send + 'static) -> Self {
-        let owner = Arc::new(owner);
-        // SAFETY: the `Arc` is new, so this is the only reference. The owner
+        let (shared, owner) = Shared::new(owner);
+        // SAFETY: `shared` is new, so this is the only reference. The owner
         // stays where it is, untouched until it drops, so the borrow stays valid.
-        let bytes = unsafe { &mut *Arc::as_ptr(&owner).cast_mut() }.as_mut();
-        Self::new(Place::Owned(bytes.as_mut_ptr(), owner), DType::U8, bytes.len())
+        let bytes = unsafe { &mut *owner }.as_mut();
+        Self::new(Place::Shared(bytes.as_mut_ptr(), shared), DType::U8, bytes.len())
     }
 
     /// Wraps the bytes of `owner`, which are never written.
     pub(crate) fn from_read_only(owner: impl AsRef<[u8]> + Send + 'static) -> Self {
-        let owner = Arc::new(owner);
-        let bytes = (*owner).as_ref();
-        let (start, len) = (bytes.as_ptr().cast_mut(), bytes.len());
-        Self { writable: false, ..Self::new(Place::Owned(start, owner), DType::U8, len) }
+        let (shared, owner) = Shared::new(owner);
+        // SAFETY: as in `from_owner`.
+        let bytes = unsafe { &*owner }.as_ref();
+        let place = Place::Shared(bytes.as_ptr().cast_mut(), shared);
+        Self { writable: false, ..Self::new(place, DType::U8, bytes.len()) }
     }
 
     /// The same bytes as `len` elements of `dtype`, if they are valid as such.
@@ -202,7 +191,7 @@ impl Buffer {
     fn ptr(&self) -> *const u8 {
         match &self.place {
             Place::Inline(words) => words.as_ptr().cast(),
-            Place::Small(start, _) | Place::Owned(start, _) => *start,
+            Place::Shared(start, _) => *start,
         }
     }
 
@@ -210,22 +199,17 @@ impl Buffer {
     fn ptr_mut(&mut self) -> *mut u8 {
         match &mut self.place {
             Place::Inline(words) => words.as_mut_ptr().cast(),
-            Place::Small(start, _) | Place::Owned(start, _) => *start,
+            Place::Shared(start, _) => *start,
         }
     }
 
     /// Whether the memory may be written: it is writable and no clone shares it.
     #[inline]
     fn is_exclusive(&self) -> bool {
-        let holders = match &self.place {
-            Place::Inline(_) => return true,
-            Place::Small(_, block) => Arc::strong_count(block),
-            Place::Owned(_, owner) => Arc::strong_count(owner),
-        };
-        // Pairs with the release in `Arc::drop`: the reads of clones that are
-        // gone happen before our writes.
-        fence(Ordering::Acquire);
-        holders == 1 && self.writable
+        match &self.place {
+            Place::Inline(_) => true,
+            Place::Shared(_, shared) => self.writable && shared.is_alone(),
+        }
     }
 
     /// The elements as bytes, unless they are strings.
@@ -266,7 +250,7 @@ impl Buffer {
     fn unshare(&mut self) -> Option<()> {
         let mut builder = Builder::new(self.dtype, self.len)?;
         builder.append(self);
-        *self = builder.finish();
+        *self = builder.finish()?;
         Some(())
     }
 
@@ -278,7 +262,7 @@ impl Buffer {
         let mut part = self.clone();
         part.len = range.len();
         match &mut part.place {
-            Place::Small(start, _) | Place::Owned(start, _) => *start = start.wrapping_add(skip),
+            Place::Shared(start, _) => *start = start.wrapping_add(skip),
             Place::Inline(words) => {
                 let start = words.as_mut_ptr().cast::<u8>();
                 // SAFETY: `skip` is at most the `INLINE` bytes of `words`.
@@ -290,27 +274,34 @@ impl Buffer {
 
     /// Overwrites `run` elements at each of `starts` with those of `source` from `from` on.
     ///
-    /// The buffer must be exclusive.
+    /// The buffer must be exclusive. Strings are moved, so that no memory is needed: a `source` of
+    /// strings must be exclusive too.
     #[inline]
     pub(crate) fn scatter(
         &mut self,
-        source: &Self,
+        source: &mut Self,
         from: usize,
         run: usize,
         starts: impl Iterator<Item = usize>,
     ) {
         assert!(self.is_exclusive());
         let pairs = starts.enumerate().map(move |(i, start)| (start, from + i * run));
+        if let (Some(target), Some(source)) = (self.elements_mut::<String>(), source.elements_mut())
+        {
+            return pairs.for_each(|(to, from)| {
+                target[to..][..run].swap_with_slice(&mut source[from..][..run]);
+            });
+        }
         // SAFETY: the buffer is exclusive.
         unsafe { copy_runs(self, source, run, pairs) };
     }
 
     /// Gives back the vector of `from_vec`, if no clone is left and all of it is in use.
+    #[inline]
     pub(crate) fn into_vec<T: Element>(mut self) -> Result<Vec<T>, Self> {
-        if let Place::Owned(_, owner) = &mut self.place
-            && self.owns_vec
+        if let Place::Shared(_, shared) = &mut self.place
             && self.dtype == T::DTYPE
-            && let Some(values) = Arc::get_mut(owner).and_then(|o| o.downcast_mut::<Vec<T>>())
+            && let Some(values) = shared.vec_mut::<T>()
             && values.len() == self.len
         {
             return Ok(std::mem::take(values));
@@ -324,6 +315,8 @@ pub(crate) struct Builder {
     /// Elements from `filled` on may be uninitialized.
     buffer: Buffer,
     filled: usize,
+    /// Whether a string could not be copied.
+    is_out_of_memory: bool,
 }
 
 impl Builder {
@@ -335,7 +328,7 @@ impl Builder {
             // SAFETY: `finish` gives the buffer out only when it is full.
             _ => unsafe { Buffer::allocate(dtype, len, false) }?,
         };
-        Some(Self { buffer, filled: 0 })
+        Some(Self { buffer, filled: 0, is_out_of_memory: false })
     }
 
     /// Appends the `run` elements of `source` that follow each of `starts`.
@@ -346,6 +339,9 @@ impl Builder {
         run: usize,
         starts: impl Iterator<Item = usize>,
     ) {
+        if let Some(strings) = source.elements::<String>() {
+            return starts.for_each(|start| self.append_strings(&strings[start..][..run]));
+        }
         let filled = self.filled;
         let pairs = starts.enumerate().map(move |(i, start)| (filled + i * run, start));
         // SAFETY: the buffer is new, so it is exclusive.
@@ -355,31 +351,57 @@ impl Builder {
     /// Appends all the elements of `source`.
     #[inline]
     pub(crate) fn append(&mut self, source: &Buffer) {
-        let Some(bytes) = source.bytes() else {
-            return self.extend(source, source.len, std::iter::once(0));
-        };
-        assert!(source.dtype == self.buffer.dtype && source.len <= self.buffer.len - self.filled);
-        // SAFETY: the buffer is new, and has room for these elements of its own dtype.
-        unsafe {
-            let target = self.buffer.ptr_mut().add(self.filled * source.width());
-            ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len());
-        }
-        self.filled += source.len;
+        assert!(source.dtype == self.buffer.dtype);
+        // SAFETY: a buffer holds `len` valid elements of its dtype.
+        unsafe { self.append_raw(source.ptr(), source.len) };
     }
 
+    /// # Safety
+    ///
+    /// `source` points to `len` valid elements of the builder's dtype.
     #[inline]
-    pub(crate) fn finish(self) -> Buffer {
+    unsafe fn append_raw(&mut self, source: *const u8, len: usize) {
+        if self.buffer.dtype == DType::Str {
+            // SAFETY: the caller's promise.
+            return self.append_strings(unsafe { slice::from_raw_parts(source.cast(), len) });
+        }
+        assert!(len <= self.buffer.len - self.filled);
+        let width = self.buffer.width();
+        // SAFETY: the buffer is new and has room for these elements, which are plain bytes.
+        unsafe {
+            let target = self.buffer.ptr_mut().add(self.filled * width);
+            ptr::copy_nonoverlapping(source, target, len * width);
+        }
+        self.filled += len;
+    }
+
+    #[inline(never)]
+    fn append_strings(&mut self, strings: &[String]) {
+        let targets = self.buffer.elements_mut::<String>().expect("a new buffer of strings");
+        for (target, string) in targets[self.filled..][..strings.len()].iter_mut().zip(strings) {
+            self.is_out_of_memory =
+                self.is_out_of_memory || target.try_reserve_exact(string.len()).is_err();
+            if !self.is_out_of_memory {
+                target.push_str(string);
+            }
+        }
+        self.filled += strings.len();
+    }
+
+    /// The buffer, which must be full, or `None` if there was no memory for its strings.
+    #[inline]
+    pub(crate) fn finish(self) -> Option<Buffer> {
         assert_eq!(self.filled, self.buffer.len);
-        self.buffer
+        (!self.is_out_of_memory).then_some(self.buffer)
     }
 }
 
-/// For each pair, copies `run` elements to `target[pair.0..]` from `source[pair.1..]`.
+/// For each pair, copies `run` numbers or bools to `target[pair.0..]` from `source[pair.1..]`.
 /// Returns the number of pairs.
 ///
 /// # Safety
 ///
-/// `target` is exclusive. Unless it holds strings, it may be uninitialized.
+/// `target` is exclusive. It may be uninitialized.
 #[inline]
 unsafe fn copy_runs(
     target: &mut Buffer,
@@ -388,28 +410,12 @@ unsafe fn copy_runs(
     pairs: impl Iterator<Item = (usize, usize)>,
 ) -> usize {
     assert!(target.dtype == source.dtype);
-    let Some(bytes) = source.bytes() else {
-        return clone_runs(target, source, run, pairs);
-    };
+    let bytes = source.bytes().expect("strings are moved or cloned");
     let (width, room) = (source.width(), target.len * target.width());
     // SAFETY: the target is exclusive and `room` bytes long. Whole elements of
     // its own dtype are written, so it stays valid.
     let target = unsafe { slice::from_raw_parts_mut(target.ptr_mut().cast(), room) };
     copy::runs(target, bytes, width, run, pairs)
-}
-
-#[inline(never)]
-fn clone_runs(
-    target: &mut Buffer,
-    source: &Buffer,
-    run: usize,
-    pairs: impl Iterator<Item = (usize, usize)>,
-) -> usize {
-    let target = target.elements_mut::<String>().expect("strings");
-    let source = source.elements::<String>().expect("strings");
-    pairs
-        .map(|(to, from)| target[to..][..run].clone_from_slice(&source[from..][..run]))
-        .fold(0, |count, ()| count + 1)
 }
 
 #[inline]

@@ -6,7 +6,7 @@ use std::io::{Read, Write};
 use super::npy_header::{Header, read_bytes};
 use crate::buffer::Buffer;
 use crate::layout::{checked_size, dims};
-use crate::{DType, Error, Result, Tensor};
+use crate::{DType, Error, Result, Tensor, fallible};
 
 /// NumPy's codes: a kind, then a size in bytes.
 const CODES: [(DType, &str); 12] = [
@@ -106,17 +106,20 @@ fn read(reader: &mut dyn Read) -> Result<Tensor> {
         shape.reverse();
     }
     let strings = |decode: fn(&[u8]) -> Option<String>| {
-        let strings =
-            data.chunks_exact(unit.saturating_mul(units)).map(decode).collect::<Option<_>>();
-        Tensor::from_vec(
-            &shape,
-            strings.ok_or_else(|| Error::invalid("a string is not valid Unicode"))?,
-        )
+        let decode =
+            |bytes| decode(bytes).ok_or_else(|| Error::invalid("a string is not valid Unicode"));
+        let elements = data.chunks_exact(unit.saturating_mul(units));
+        // Each takes a `String`, an allocation, and at most its bytes in the file.
+        fallible::expect_room(elements.len().saturating_mul(64).saturating_add(data.len()))?;
+        Tensor::from_vec(&shape, fallible::collect(elements.map(decode))?)
     };
     let mut tensor = match encoding {
         Encoding::Unicode(_) => strings(decode_utf32)?,
         Encoding::Bytes(_) => strings(|bytes| str::from_utf8(bytes).ok().map(unpad))?,
-        Encoding::Number(dtype) => Tensor::from_byte_buffer(dtype, &shape, Buffer::aligned(data))?,
+        Encoding::Number(dtype) => {
+            let buffer = Buffer::aligned(data).ok_or_else(|| Error::too_large(&shape))?;
+            Tensor::from_byte_buffer(dtype, &shape, buffer)?
+        }
     };
     if fortran_order {
         for axis in 0..shape.len() / 2 {

@@ -7,7 +7,7 @@ use safetensors::{Dtype, SafeTensorError, SafeTensors};
 
 use super::reserved;
 use crate::error::AtKey;
-use crate::{Batch, DType, Error, Result, Tensor};
+use crate::{Batch, DType, Error, Result, Tensor, fallible};
 
 const DTYPES: [(DType, Dtype); 13] = [
     (DType::Bool, Dtype::BOOL),
@@ -43,6 +43,8 @@ impl Batch {
             return Err(Error::unsupported("safetensors keeps this name for itself").at(METADATA));
         }
         let batch = self.to_contiguous()?;
+        let data = batch.tensors().iter().filter_map(Tensor::as_bytes).map(<[u8]>::len);
+        fallible::expect_room(data.fold(0, usize::saturating_add))?;
         let views = batch.iter().map(|(path, tensor)| Ok((path, view(tensor).at(path)?)));
         let metadata = reserved::encode(self.keys())
             .map(|text| HashMap::from([(reserved::LABEL.to_owned(), text)]));

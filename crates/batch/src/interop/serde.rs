@@ -190,18 +190,24 @@ impl<'de> Visitor<'de> for BytesVisitor {
     }
 
     fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Buffer, E> {
-        Ok(Buffer::from_slice(bytes))
+        Buffer::from_slice(bytes).ok_or_else(|| too_large(bytes.len()))
     }
 
     fn visit_byte_buf<E: de::Error>(self, bytes: Vec<u8>) -> Result<Buffer, E> {
-        Ok(Buffer::aligned(bytes))
+        let len = bytes.len();
+        Buffer::aligned(bytes).ok_or_else(|| too_large(len))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Buffer, A::Error> {
         let mut bytes = Vec::new();
         while let Some(byte) = seq.next_element()? {
+            bytes.try_reserve(1).map_err(|_| too_large(bytes.len()))?;
             bytes.push(byte);
         }
-        Ok(Buffer::aligned(bytes))
+        self.visit_byte_buf(bytes)
     }
+}
+
+fn too_large<E: de::Error>(bytes: usize) -> E {
+    E::custom(Error::too_large(&[bytes]))
 }

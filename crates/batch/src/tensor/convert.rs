@@ -32,11 +32,17 @@ impl Tensor {
     }
 }
 
+/// `From` has no way to fail, so without memory this falls to `Vec`, which aborts.
+#[inline]
+fn copy<T: Element>(values: &[T]) -> Buffer {
+    Buffer::from_slice(values).unwrap_or_else(|| Buffer::from_vec(values.to_vec()))
+}
+
 impl<T: Element> From<T> for Tensor {
     #[inline]
     fn from(value: T) -> Self {
         let buffer = match T::DTYPE.size() {
-            Some(_) => Buffer::from_slice(&[value]),
+            Some(_) => copy(&[value]),
             None => Buffer::from_vec(vec![value]),
         };
         Self::contiguous(buffer, Dims::new())
@@ -72,7 +78,7 @@ impl<T: Element> From<Vec<T>> for Tensor {
 impl<T: Element> From<&[T]> for Tensor {
     #[inline]
     fn from(values: &[T]) -> Self {
-        Self::vector(Buffer::from_slice(values))
+        Self::vector(copy(values))
     }
 }
 
@@ -100,7 +106,7 @@ impl<T: Element, const N: usize> From<[T; N]> for Tensor {
 impl<T: Element, const N: usize, const M: usize> From<[[T; M]; N]> for Tensor {
     #[inline]
     fn from(rows: [[T; M]; N]) -> Self {
-        Self::contiguous(Buffer::from_slice(rows.as_flattened()), dims(&[N, M]))
+        Self::contiguous(copy(rows.as_flattened()), dims(&[N, M]))
     }
 }
 
@@ -140,8 +146,8 @@ impl<T: Element, D: Dimension> From<Array<T, D>> for Tensor {
 impl<S: Data<Elem: Element>, D: Dimension> From<&ArrayBase<S, D>> for Tensor {
     fn from(array: &ArrayBase<S, D>) -> Self {
         let buffer = match array.as_slice() {
-            Some(values) => Buffer::from_slice(values),
-            None => Buffer::from_slice(&Vec::from_iter(array.iter().cloned())),
+            Some(values) => copy(values),
+            None => copy(&Vec::from_iter(array.iter().cloned())),
         };
         Self::contiguous(buffer, dims(array.shape()))
     }

@@ -2,7 +2,7 @@
 
 use crate::buffer::{Buffer, Builder};
 use crate::selection::{Selection, Visitor};
-use crate::{Index, Result, Tensor};
+use crate::{DType, Index, Result, Tensor};
 
 impl Tensor {
     /// The elements that `index` selects. Lists and masks copy; integers and ranges do not.
@@ -51,11 +51,14 @@ impl Tensor {
         self.make_writable()?;
         let selection = Selection::new(&self.layout, index)?;
         let shape = selection.full_shape();
-        let value = match value {
+        let mut value = match value {
             None => Self::zeros(self.dtype(), &shape)?,
             Some(value) if value.shape() == &shape[..] => value.to_contiguous()?,
             Some(value) => value.broadcast(&shape)?.to_contiguous()?,
         };
+        if value.dtype() == DType::Str {
+            value.make_writable()?;
+        }
         let scatter = Scatter { target: &mut self.buffer, source: value.buffer, read: 0 };
         Ok(Write { selection, scatter })
     }
@@ -98,6 +101,6 @@ impl Visitor for Scatter<'_> {
     fn visit(&mut self, run: usize, starts: impl ExactSizeIterator<Item = usize>) {
         let from = self.read;
         self.read += starts.len() * run;
-        self.target.scatter(&self.source, from, run, starts);
+        self.target.scatter(&mut self.source, from, run, starts);
     }
 }

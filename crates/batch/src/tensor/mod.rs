@@ -22,7 +22,8 @@ use crate::{DType, Element, Error, ErrorKind, Result};
 /// aligned to 64 bytes, except that up to 24 bytes are held in the tensor itself.
 ///
 /// Scalars, arrays, slices, `Vec`s, strings and ndarrays convert with `From`.
-/// A `Vec` or an owned ndarray gives up its memory with no copy.
+/// A `Vec` or an owned ndarray gives up its memory with no copy. The others are
+/// copied, and abort without memory as a `Vec` does: [`from_slice`](Self::from_slice) does not.
 ///
 /// ```
 /// use stepwell_batch::ndarray::{ArrayViewMut2, array};
@@ -61,7 +62,8 @@ impl Tensor {
         if size > 0 {
             fill(&mut builder);
         }
-        Ok(Self::contiguous(builder.finish(), shape))
+        let buffer = builder.finish().ok_or_else(|| Error::too_large(&shape))?;
+        Ok(Self::contiguous(buffer, shape))
     }
 
     /// Gives a buffer of bytes a dtype and a shape, if they fit it.
@@ -87,14 +89,16 @@ impl Tensor {
     /// Copies `values`, in row-major order.
     pub fn from_slice<T: Element>(shape: &[usize], values: &[T]) -> Result<Self> {
         check_count(checked_size(shape)?, values.len())?;
-        Ok(Self::contiguous(Buffer::from_slice(values), dims(shape)))
+        let buffer = Buffer::from_slice(values).ok_or_else(|| Error::too_large(shape))?;
+        Ok(Self::contiguous(buffer, dims(shape)))
     }
 
     /// Copies little-endian `bytes`, in row-major order. They need no alignment.
     ///
     /// A bool must be 0 or 1, and strings are refused.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
-        Self::from_byte_buffer(dtype, shape, Buffer::from_slice(bytes))
+        let buffer = Buffer::from_slice(bytes).ok_or_else(|| Error::too_large(shape))?;
+        Self::from_byte_buffer(dtype, shape, buffer)
     }
 
     /// Wraps the memory of `owner` with no copy, and one small allocation.
@@ -206,6 +210,10 @@ impl Tensor {
     /// A copy of the elements in row-major order, whatever the strides.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let elements = self.elements::<T>()?;
+        if T::DTYPE == DType::Str {
+            // Each string is an allocation that may fail, and a copy of strings is a vector.
+            return self.deep_copy()?.into_vec();
+        }
         let mut values = Vec::new();
         let reserved = values.try_reserve_exact(self.size());
         reserved.map_err(|_| Error::too_large(self.shape()))?;
@@ -258,7 +266,7 @@ impl Tensor {
         Self::build(self.dtype(), dims(self.shape()), |out| self.append_to(out))
     }
 
-    #[inline]
+    #[inline(always)]
     fn append_to(&self, builder: &mut Builder) {
         match self.is_contiguous() {
             true => builder.append(&self.buffer),

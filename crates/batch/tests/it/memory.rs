@@ -6,13 +6,15 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use stepwell_batch::ndarray::{Array2, Ix2, Ix3};
-use stepwell_batch::{Batch, DType, Slice, Spec, Tensor, batch};
+use stepwell_batch::{Batch, DType, ErrorKind, Result, Slice, Spec, Tensor, batch};
 
 /// Counts each thread's requests for memory, so that tests do not disturb each other.
 struct Counting;
 
 thread_local! {
     static USAGE: Cell<Usage> = const { Cell::new(Usage { calls: 0, bytes: 0 }) };
+    /// Under a cap, how many more bytes this thread may hold.
+    static ROOM: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
 #[derive(Clone, Copy, Default)]
@@ -24,6 +26,10 @@ pub(crate) struct Usage {
 // SAFETY: all the work is `System`'s.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if ROOM.get().is_some_and(|room| room < layout.size()) {
+            return std::ptr::null_mut();
+        }
+        ROOM.set(ROOM.get().map(|room| room - layout.size()));
         let Usage { calls, bytes } = USAGE.get();
         USAGE.set(Usage { calls: calls + 1, bytes: bytes.saturating_add(layout.size()) });
         // SAFETY: the caller's promises are passed on.
@@ -31,6 +37,7 @@ unsafe impl GlobalAlloc for Counting {
     }
 
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        ROOM.set(ROOM.get().map(|room| room + layout.size()));
         // SAFETY: the caller's promises are passed on.
         unsafe { System.dealloc(start, layout) }
     }
@@ -197,4 +204,56 @@ fn a_small_step_and_a_wrapped_owner_allocate_once() {
     assert_eq!(usage(step).calls, 1);
     let owner = Foreign::new(0, 0, &Arc::new(()));
     assert_eq!(usage(|| Tensor::from_owner(DType::F32, &[2, 2, 2, 2], owner).unwrap()).calls, 1);
+}
+
+#[test]
+fn an_owner_with_inline_bytes_is_written_in_place_after_its_clones_are_gone() {
+    let mut tensor = Tensor::from_owner(DType::U8, &[64], [1u8; 64]).unwrap();
+    let start = address(&tensor);
+    for value in [2u8, 3] {
+        std::thread::scope(|threads| {
+            let clone = tensor.clone();
+            threads.spawn(move || assert_eq!(clone.as_bytes().unwrap(), [value - 1; 64]));
+        });
+        tensor.as_slice_mut().unwrap().fill(value);
+    }
+    assert_eq!((address(&tensor), tensor.into_vec::<u8>().unwrap()), (start, vec![3; 64]));
+}
+
+#[test]
+fn a_size_that_the_caller_chose_fails_with_an_error_under_a_memory_cap() {
+    const MANY: usize = 300_000;
+    let (bytes, signed, mask) = (vec![0u8; 4 * MANY], vec![0i32; MANY], vec![true; MANY]);
+    let (rows, long) = (vec![0usize; MANY], vec!["x".repeat(1000); 2000]);
+    let column = batch! { "x" => &mask };
+    let text = Tensor::from(&long[0]).broadcast(&[2000]).unwrap();
+    let (mut texts, source) = (Tensor::zeros(DType::Str, &[2000]).unwrap(), Tensor::from(&long));
+    let grid = Tensor::from([[1u8]]);
+    let many = || std::iter::repeat_n(&column, MANY);
+
+    ROOM.set(Some(1 << 20));
+    let results: [Result<()>; 16] = [
+        Tensor::from_slice(&[4 * MANY], &bytes).map(drop),
+        Tensor::from_bytes(DType::F32, &[MANY], &bytes).map(drop),
+        Tensor::from_slice(&[2000], &long).map(drop),
+        text.to_contiguous().map(drop),
+        text.to_vec::<String>().map(drop),
+        text.gather(&rows[..2000]).map(drop),
+        texts.assign(.., &source),
+        column.index(&signed).map(drop),
+        column.index(&mask).map(drop),
+        grid.index((&rows, &rows)).map(drop),
+        column.split(16).map(drop),
+        Batch::cat(many()).map(drop),
+        Batch::stack(many(), 0).map(drop),
+        Batch::stack_padded(many().take(20_000)).map(drop),
+        Batch::pad_sequences(many()).map(drop),
+        Tensor::stack(std::iter::repeat_n(&grid, 20_000), 1).map(drop),
+    ];
+    ROOM.set(None);
+    for (case, result) in results.iter().enumerate() {
+        let kind = result.as_ref().map_err(|error| error.kind());
+        assert!(matches!(kind, Err(ErrorKind::TooLarge { .. })), "case {case}: {kind:?}");
+    }
+    assert!(texts.as_slice::<String>().unwrap().iter().all(String::is_empty));
 }

@@ -155,3 +155,22 @@ fn display_shows_the_tree_and_debug_the_values() {
     );
     assert_eq!(format!("{batch:?}"), values);
 }
+
+#[test]
+fn an_insert_gives_what_building_the_whole_batch_anew_does() {
+    let paths = ["a", "a.b", "a/b", "a/b/c", "a/d", "a0", "b", "e", "e/f", "e/f/g", "a//b"];
+    let values: [stepwell_batch::Value; 3] =
+        [7.into(), batch! {}.into(), batch! { "x" => 8, "y" => { "z" => 9 }, "r" => {} }.into()];
+    let start = batch! { "a.b" => 1, "a/b" => 2, "a/d" => {}, "a0" => 3, "e/f" => {} };
+    for (path, value) in paths.iter().flat_map(|path| values.iter().map(move |own| (*path, own))) {
+        let rest = start.exclude(start.contains(path).then_some(path)).unwrap();
+        let leaves = rest.iter().map(|(path, tensor)| (path, tensor.into()));
+        let children = rest.keys().reserved().iter().map(|path| (&**path, batch! {}.into()));
+        let anew = Batch::from_pairs(leaves.chain(children).chain([(path, value.clone())]));
+
+        let mut batch = start.clone();
+        let result = batch.insert(path, value.clone());
+        assert_eq!(result.is_ok(), anew.is_ok(), "{path}");
+        assert_eq!(batch, anew.unwrap_or(start.clone()), "{path}");
+    }
+}
