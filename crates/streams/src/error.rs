@@ -5,6 +5,8 @@ use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
+use stepwell_batch::ErrorKind;
+
 /// The result of this crate's fallible functions.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -152,6 +154,10 @@ impl Error {
             Self::Other(error) | Self::Timeout(error) => error.downcast_ref(),
             _ => None,
         }
+    }
+
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        matches!(self, Self::Batch(error) if matches!(error.kind(), ErrorKind::TooLarge { .. }))
     }
 
     pub(crate) fn invalid(

@@ -49,7 +49,7 @@ pub use rng::Rng;
 pub use scratch::ScratchFolder;
 pub use stages::{
     Consec, Epochs, Generate, Map, Mixer, ParMap, Prefetch, Stateless, Tail, TryMap, Zip, from_fn,
-    from_iter, generate,
+    from_iter, generate, rows_from_source,
 };
 pub use state::{PendingBatch, State};
 pub use stream::{BoxStream, Iter, Stream};

@@ -102,7 +102,7 @@ fn is_abandoned(folder: &Path, now: SystemTime) -> io::Result<bool> {
     let limit = match file.holder()? {
         Holder::Nobody => return Ok(true),
         Holder::Alive(_) => return Ok(false),
-        Holder::OutOfSight(owner) if file.is_locked() && owner.ran_beside(&file) => LEASE,
+        Holder::OutOfSight(owner) if file.would_see_lock_of(&owner) => LEASE,
         Holder::OutOfSight(_) => SILENCE_OF_ANOTHER_NODE,
     };
     Ok(is_silent(file.last_heartbeat()?, limit))

@@ -73,6 +73,7 @@ impl CheckpointsBuilder {
 
     /// Calls `hook` before each change that a save makes to the disk. If it returns an error, the
     /// change fails with that error. Use it to test how a program copes with a full or slow disk.
+    /// A panic fails the change too, and the hook is not called again.
     pub fn before_io(
         mut self,
         hook: impl Fn(Operation, &Path) -> io::Result<()> + Send + Sync + 'static,

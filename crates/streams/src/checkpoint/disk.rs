@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::manifest::{DATA, DataFile, Location};
 use super::range::FileRange;
 use crate::claim::Claim;
@@ -34,12 +36,13 @@ pub(super) type Hook = Arc<dyn Fn(Operation, &Path) -> io::Result<()> + Send + S
 pub(super) struct Disk {
     root: PathBuf,
     claim: Claim,
-    hook: Option<Hook>,
+    /// Taken away when it panics.
+    hook: Mutex<Option<Hook>>,
 }
 
 impl Disk {
     pub(super) fn new(root: PathBuf, claim: Claim, hook: Option<Hook>) -> Self {
-        Self { root, claim, hook }
+        Self { root, claim, hook: Mutex::new(hook) }
     }
 
     pub(super) fn root(&self) -> &Path {
@@ -68,8 +71,10 @@ impl Disk {
             Operation::Link => "link",
             Operation::Remove => "remove",
         };
-        if let Some(hook) = &self.hook {
-            catch_panic(|| hook(operation, path).map_err(Error::io(action, path)))?;
+        let hook = self.hook.lock().clone();
+        if let Some(hook) = hook {
+            let verdict = catch_panic(|| Ok(hook(operation, path)));
+            verdict.inspect_err(|_| *self.hook.lock() = None)?.map_err(Error::io(action, path))?;
         }
         // A writer that was taken for dead must not touch the names of the one that took over.
         if matches!(operation, Operation::Create | Operation::Rename | Operation::Remove)

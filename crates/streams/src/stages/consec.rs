@@ -111,7 +111,7 @@ impl<S> Consec<S> {
         })?;
         let is_first = item.get("is_first")?;
         let index = i32::try_from(index).map_err(Error::other)?;
-        item.insert("consec", Tensor::from_vec(is_first.shape(), vec![index; is_first.size()])?)?;
+        item.insert("consec", Tensor::from(index).broadcast(is_first.shape())?.to_contiguous()?)?;
         Ok(if self.contiguous { item.to_contiguous()? } else { item })
     }
 }
@@ -130,7 +130,9 @@ impl<S: Stream<Item = Batch>> Stream for Consec<S> {
             }
         };
         let item = self.cut(&batch, index);
-        self.current = (index + 1 < self.count).then_some((batch, index + 1));
+        // A lack of memory may pass, so that item is tried again.
+        let next = index + usize::from(!item.as_ref().is_err_and(Error::is_out_of_memory));
+        self.current = (next < self.count).then_some((batch, next));
         item
     }
 
@@ -147,7 +149,7 @@ impl<S: Stream<Item = Batch>> Stream for Consec<S> {
     fn load(&mut self, state: &State) -> Result<()> {
         state.check_fits(&self.save()?)?;
         let (index, current) = (state.number("index")?, state.batches("current")?.pop());
-        if index >= self.count as u64 || current.is_some() != (index > 0) {
+        if index >= self.count as u64 || (current.is_none() && index > 0) {
             return Err(misfit("consec.index", "a place in the batch that is kept", index));
         }
         if let Some(batch) = &current {

@@ -1,6 +1,6 @@
 //! Minibatches of a fixed batch, pass after pass.
 
-use stepwell_batch::Batch;
+use stepwell_batch::{Batch, ErrorKind};
 
 use crate::{Error, Result, Rng, State, Stream};
 
@@ -103,6 +103,14 @@ impl Epochs {
     }
 }
 
+fn shuffled_rows(rows: usize, seed: u64, epoch: u64) -> stepwell_batch::Result<Vec<usize>> {
+    let mut order = Vec::new();
+    order.try_reserve_exact(rows).map_err(|_| ErrorKind::TooLarge { shape: vec![rows] })?;
+    order.extend(0..rows);
+    Rng::for_purpose(*b"epochs\0\0", seed, epoch).shuffle(&mut order);
+    Ok(order)
+}
+
 impl Stream for Epochs {
     type Item = Batch;
 
@@ -125,11 +133,10 @@ impl Stream for Epochs {
             None => self.data.slice(0, rows)?,
             Some(seed) => {
                 self.order.take_if(|(own, _)| *own != epoch);
-                let (_, order) = self.order.get_or_insert_with(|| {
-                    let mut order: Vec<_> = (0..self.rows).collect();
-                    Rng::for_purpose(*b"epochs\0\0", seed, epoch).shuffle(&mut order);
-                    (epoch, order)
-                });
+                let (_, order) = match &mut self.order {
+                    Some(order) => order,
+                    none => none.insert((epoch, shuffled_rows(self.rows, seed, epoch)?)),
+                };
                 self.data.gather(&order[rows])?
             }
         };

@@ -1,6 +1,6 @@
 //! A seeded choice among sources.
 
-use super::Sources;
+use super::inputs::Inputs;
 use crate::{Error, Result, Rng, State, Stream};
 
 /// Takes each item whole from one source, chosen at random by weight. Only that source advances.
@@ -23,7 +23,7 @@ use crate::{Error, Result, Rng, State, Stream};
 #[derive(Debug)]
 pub struct Mixer<S> {
     /// Sorted by name.
-    sources: Sources<S>,
+    sources: Inputs<S>,
     /// For each source, the probability of it or one before it. The last is exactly 1.
     cumulative: Vec<f64>,
     seed: u64,
@@ -64,7 +64,7 @@ impl<S: Stream> Mixer<S> {
         }
         cumulative.iter_mut().for_each(|sum| *sum /= total);
 
-        let sources = Sources::new(sources.into_iter().map(|(name, _, source)| (name, source)));
+        let sources = Inputs::new(sources.into_iter().map(|(name, _, source)| (name, source)));
         Ok(Self { sources, cumulative, seed, index: 0 })
     }
 }
@@ -75,7 +75,7 @@ impl<S: Stream> Stream for Mixer<S> {
     fn next(&mut self) -> Result<S::Item> {
         let point = Rng::for_purpose(*b"mixer\0\0\0", self.seed, self.index).f64();
         let chosen = self.cumulative.partition_point(|sum| *sum <= point);
-        let item = self.sources.0[chosen].1.next()?;
+        let item = self.sources.next(chosen)?;
         self.index = self.index.wrapping_add(1);
         Ok(item)
     }

@@ -7,10 +7,13 @@ use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::GRACE;
+use super::prefetch::GRACE;
 use crate::error::catch_panic;
 use crate::interrupt::receive;
 use crate::{BoxStream, Error, Interrupt, Prefetch, Result, State, Stream};
+
+/// More is a mistake, and starting them would use up the system's memory maps.
+const MAX_THREADS: usize = 1 << 13;
 
 /// The stream that [`Stream::par_map`] makes.
 ///
@@ -50,6 +53,13 @@ impl Pool {
     fn start(&mut self) -> Result<()> {
         if self.size == 0 {
             return Err(Error::invalid("par_map", "at least 1 thread", 0));
+        }
+        if self.size > MAX_THREADS {
+            return Err(Error::invalid(
+                "par_map",
+                format!("at most {MAX_THREADS} threads"),
+                self.size,
+            ));
         }
         while self.threads.len() < self.size
             && let Some((work, alive)) = self.work.clone()

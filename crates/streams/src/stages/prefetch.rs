@@ -4,15 +4,17 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Select, Sender};
 use parking_lot::Mutex;
 
-use super::GRACE;
 use crate::error::catch_panic;
 use crate::interrupt::receive;
 use crate::{Error, Interrupt, Result, State, Stream};
+
+/// How long a drop or a load waits for a thread that does not heed its interrupt.
+pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 /// The queue is allocated whole, so a depth that stands for "no limit" is cut to this.
 const MAX_DEPTH: usize = 1 << 16;
@@ -89,7 +91,7 @@ struct Fetched<T> {
 struct Worker<S: Stream> {
     fetched: Receiver<Fetched<S::Item>>,
     interrupt: Interrupt,
-    thread: JoinHandle<S>,
+    thread: JoinHandle<Option<S>>,
 }
 
 impl<S: Stream> Prefetch<S> {
@@ -110,7 +112,7 @@ impl<S: Stream> Prefetch<S> {
     }
 
     fn join(&mut self) {
-        self.source = self.worker.take().and_then(|worker| worker.thread.join().ok());
+        self.source = self.worker.take().and_then(|worker| worker.thread.join().ok()?);
     }
 
     fn source(&mut self) -> Result<&mut S> {
@@ -141,16 +143,21 @@ impl<S: Stream<Item: Send> + Send + 'static> Prefetch<S> {
 
     fn start(&mut self) -> Result<()> {
         let history = History::starting_at(self.source()?.save()?);
-        self.history = Some((history.clone(), 0));
-        let source = self.source.take().ok_or_else(source_lost)?;
         let (sender, fetched) = crossbeam_channel::bounded(self.depth);
         let (interrupt, depth) = (Interrupt::new(), self.depth as u64);
-        let own = interrupt.clone();
-        let thread = thread::Builder::new()
-            .name("stepwell-prefetch".into())
-            .spawn(move || own.scope(|| fetch(source, depth, &sender, &history, &own)))
-            .map_err(Error::other)?;
-        self.worker = Some(Worker { fetched, interrupt, thread });
+        let (own_interrupt, own_history) = (interrupt.clone(), history.clone());
+        // The source follows once there is a thread, so that it is not lost if there can be none.
+        let (give, given) = crossbeam_channel::bounded(1);
+        let work = move || {
+            let source = given.recv().ok()?;
+            Some(
+                own_interrupt.scope(|| fetch(source, depth, &sender, &own_history, &own_interrupt)),
+            )
+        };
+        let thread = thread::Builder::new().name("stepwell-prefetch".into()).spawn(work);
+        self.worker = Some(Worker { fetched, interrupt, thread: thread.map_err(Error::other)? });
+        self.history = Some((history, 0));
+        _ = give.send(self.source.take().ok_or_else(source_lost)?);
         Ok(())
     }
 
@@ -195,6 +202,11 @@ fn fetch<S: Stream>(
         if item.is_err() && interrupt.is_raised() {
             break;
         }
+        if matches!(item, Err(Error::Panic { .. })) {
+            // Nothing more is asked of a source that has panicked, not even its state.
+            _ = sender.send(Fetched { item: item.map_err(Box::new), frees_batches: false });
+            break;
+        }
         let state = catch_panic(|| source.save());
 
         let mut history = history.lock();
@@ -233,6 +245,13 @@ impl<S: Stream<Item: Send> + Send + 'static> Stream for Prefetch<S> {
             return self.source()?.next();
         }
         let Fetched { item, frees_batches } = self.next_fetched()?;
+        if item.as_ref().is_err_and(|error| matches!(**error, Error::Panic { .. })) {
+            // The worker has ended with no state for this item, so `save` must ask the source.
+            if self.worker.is_some() {
+                self.join();
+            }
+            self.history = None;
+        }
         if let Some((history, handed_out)) = &mut self.history {
             *handed_out += 1;
             if frees_batches {

@@ -187,3 +187,16 @@ fn a_producer_cannot_hide_a_failed_write() {
     let result = checkpoints.begin(0).part("part", &careless).commit().unwrap().wait();
     assert!(matches!(result, Err(Error::Io { action: "write", .. })));
 }
+
+#[test]
+fn a_hook_that_panics_fails_one_save_and_is_not_called_again() {
+    let directory = tempdir().unwrap();
+    let builder = Checkpoints::builder().before_io(|operation, _| match operation {
+        Operation::Create => Ok(()),
+        _ => panic!("bug"),
+    });
+    let (mut checkpoints, pages) = (builder.open(&directory).unwrap(), Pages::default());
+    assert!(matches!(save(&mut checkpoints, &pages), Err(Error::Panic { .. })));
+    assert!(files(directory.path()).is_empty());
+    save(&mut checkpoints, &pages).unwrap();
+}

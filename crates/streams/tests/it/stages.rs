@@ -1,8 +1,9 @@
 //! What each stage yields.
 
-use stepwell_batch::{Batch, batch};
+use stepwell_batch::{Batch, DType, Tensor, batch};
 use stepwell_streams::{
     Epochs, Error, Mixer, Result, Rng, Stream, Tail, Zip, from_fn, from_iter, generate,
+    rows_from_source,
 };
 
 use crate::{message, take};
@@ -105,6 +106,79 @@ fn zip_refuses_unlike_batches_and_no_sources() {
     let sources = [batch! { "x" => [1] }, batch! { "x" => [1.0] }].map(|batch| from_iter([batch]));
     assert!(message(Zip::new(sources).unwrap().next()).contains("`x`"));
     assert_eq!(message(Zip::<Epochs>::new([])), "zip: expected at least one source, got none");
+}
+
+fn zipped(parts: [Batch; 2]) -> Result<Batch> {
+    Zip::new(parts.map(|part| from_iter([part])))?.next()
+}
+
+#[test]
+fn zip_pads_the_time_axis_alone_and_weighs_uniform_rows_as_one() {
+    // `goal` has no time axis, though its width is the first source's length.
+    let short = batch! { "x" => [[1, 2]], "goal" => [[5, 5]], "mask" => [[true, false]] };
+    let long = batch! {
+        "x" => [[7, 8, 9]], "goal" => [[6, 6]], "mask" => [[true; 3]], "weight" => [0.5f32],
+    };
+    let expected = batch! {
+        "x" => [[1, 2, 0], [7, 8, 9]],
+        "goal" => [[5, 5], [6, 6]],
+        "mask" => [[true, false, false], [true; 3]],
+        "weight" => [1.0f32, 0.5],
+    };
+    assert_eq!(zipped([short.clone(), long.clone()]).unwrap(), expected);
+    assert_eq!(zipped([long.clone(), short.clone()]).unwrap(), expected.gather(&[1, 0]).unwrap());
+
+    let mut wider = long.clone();
+    wider.insert("x", Tensor::zeros(DType::I32, &[1, 3, 1]).unwrap()).unwrap();
+    assert!(message(zipped([short.clone(), wider])).contains("`x`"));
+    let unmasked = [short, long].map(|part| part.exclude(["mask"]).unwrap());
+    assert!(message(zipped(unmasked)).contains("`x`"));
+}
+
+#[test]
+fn zip_gives_windows_a_mask_beside_episodes() {
+    let ids = |steps| Tensor::from(9u64).broadcast(&[1, steps, 2]).unwrap();
+    let window = batch! { "step_id" => ids(1) };
+    let episode = batch! { "step_id" => ids(2), "mask" => [[true; 2]] };
+    let joined = zipped([window, episode]).unwrap();
+    assert_eq!(joined.as_slice::<bool>("mask").unwrap(), [true, false, true, true]);
+    assert_eq!(joined.as_slice::<u64>("step_id").unwrap(), [9, 9, 0, 0, 9, 9, 9, 9]);
+}
+
+#[test]
+fn labelled_rows_find_their_source_again_in_any_order() {
+    let parts = [batch! { "x" => [1, 2] }, batch! { "x" => [7] }];
+    let labelled =
+        |parts: [Batch; 2]| Zip::new(parts.map(|part| from_iter([part])))?.label(true).next();
+    let joined = labelled(parts.clone()).unwrap();
+    assert_eq!(joined, batch! { "x" => [1, 2, 7], "source" => [0, 0, 1] });
+    for batch in [&joined, &joined.gather(&[0, 2, 1]).unwrap()] {
+        let rows = [0, 1, 2].map(|source| xs(&rows_from_source(batch, source).unwrap()));
+        assert_eq!(rows, [vec![1, 2], vec![7], vec![]]);
+    }
+
+    assert!(message(rows_from_source(&parts[0], 0)).contains("`label`"));
+    let too_few = batch! { "source" => [0, 1], "priority" => [0.5] };
+    assert!(message(rows_from_source(&too_few, 0)).starts_with("`priority`: expected 2 rows"));
+    assert!(message(labelled([joined.clone(), joined])).starts_with("zip: `source`"));
+}
+
+#[test]
+fn a_lack_of_memory_is_an_error_and_loses_no_batch() {
+    let huge = Tensor::from(false).broadcast(&[1 << 58, 2]).unwrap();
+    let source = || from_iter([batch! { "is_first" => &huge }]);
+    let streams = [
+        Zip::new([source(), source()]).unwrap().boxed(),
+        source().consec(1, 2).boxed(),
+        Epochs::shuffled(source().next().unwrap(), 1, 0).unwrap().boxed(),
+    ];
+    for mut stream in streams {
+        for _ in 0..3 {
+            assert!(message(stream.next()).contains("does not fit in memory"));
+            stream.load(&stream.save().unwrap()).unwrap();
+        }
+    }
+    assert!(message(source().par_map(usize::MAX, drop).next()).contains("at most"));
 }
 
 fn mixer(

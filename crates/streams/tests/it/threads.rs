@@ -88,6 +88,31 @@ fn a_panic_comes_after_the_items_before_it_and_a_load_recovers() {
 }
 
 #[test]
+fn a_source_that_panicked_is_left_alone_until_the_consumer_asks() {
+    struct Broken(Arc<AtomicU64>);
+    impl Stream for Broken {
+        type Item = u64;
+        fn next(&mut self) -> Result<u64> {
+            self.0.store(0, Ordering::SeqCst);
+            panic!("bug")
+        }
+        fn save(&self) -> Result<State> {
+            Ok(State::new("broken").with_number("calls", self.0.fetch_add(1, Ordering::SeqCst)))
+        }
+        fn load(&mut self, _: &State) -> Result<()> {
+            Ok(())
+        }
+    }
+    for background in BACKGROUNDS {
+        let calls_since_panic = Arc::new(AtomicU64::new(0));
+        let mut stream = background(Broken(calls_since_panic.clone()).boxed());
+        assert!(matches!(stream.next(), Err(Error::Panic { .. })));
+        assert_eq!(calls_since_panic.load(Ordering::SeqCst), 0);
+        assert_eq!(stream.save().unwrap().number("calls").unwrap(), 0);
+    }
+}
+
+#[test]
 fn drop_and_load_interrupt_a_source_that_waits() {
     let in_pool: fn(_) -> _ = |wait: Box<dyn Fn(u64) -> Result<u64> + Send + Sync>| {
         generate(|index| index).par_map(1, wait).try_map(|result| result).boxed()

@@ -13,26 +13,25 @@
 //! finds A's line, cannot look A's process up, and sees the file change a second later: A is alive.
 //! Had A been killed, the file would have stayed silent.
 
-use std::fs::{self, File, TryLockError};
-use std::hash::{BuildHasher, RandomState};
+mod owner;
+
+use std::fs::{File, TryLockError};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
-use std::{fmt, process};
 
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use parking_lot::Mutex;
+
+pub(crate) use self::owner::{Owner, random_tag};
 
 /// How often an owner writes its line again.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 
 /// An owner that has been silent for this long is dead or suspended.
 pub(crate) const LEASE: Duration = Duration::from_secs(10);
-
-/// Stands in an owner's line for what its system does not tell.
-const UNKNOWN: &str = "?";
 
 /// A claim's file, open, and locked if the file system and the present owner allow it.
 pub(crate) struct LockFile {
@@ -72,7 +71,12 @@ impl LockFile {
         Ok(Self { path: path.to_owned(), file: Mutex::new(file), lock })
     }
 
-    pub(crate) fn is_locked(&self) -> bool {
+    /// Whether getting the lock shows that `owner` has lost it, even if locks are local to a node.
+    pub(crate) fn would_see_lock_of(&self, owner: &Owner) -> bool {
+        self.is_locked() && owner.shares_machine_with(&Owner::this_process(&self.file.lock()))
+    }
+
+    fn is_locked(&self) -> bool {
         self.lock == Lock::Taken
     }
 
@@ -100,7 +104,7 @@ impl LockFile {
         let owner = Owner::this_process(&self.file.lock());
         let (file, line) = (Arc::new(self), owner.line());
         // With no table of processes to tell a restart from a rival, a lock that works is believed.
-        if file.is_locked() && owner.boot == UNKNOWN {
+        if file.is_locked() && !owner.can_be_looked_up() {
             return Ok(Claim { file, heartbeat: None });
         }
         if let Err(error) = file.write(&line) {
@@ -188,119 +192,5 @@ impl Drop for Claim {
             _ = thread.join();
             self.file.replace(&line, "");
         }
-    }
-}
-
-/// What the line in a claim's file says. `docs/formats.md` specifies it.
-pub(crate) struct Owner {
-    host: String,
-    boot: String,
-    pid_namespace: String,
-    pid: String,
-    /// The number under which the process has the file open.
-    descriptor: String,
-    /// Random, so that no two claims have the same line.
-    token: String,
-}
-
-impl Owner {
-    fn this_process(file: &File) -> Self {
-        let word = |text: io::Result<String>| {
-            text.unwrap_or_default().split_whitespace().next().unwrap_or(UNKNOWN).to_owned()
-        };
-        let pid_namespace = fs::read_link("/proc/self/ns/pid");
-        Self {
-            host: word(fs::read_to_string("/proc/sys/kernel/hostname")),
-            boot: word(fs::read_to_string("/proc/sys/kernel/random/boot_id")),
-            pid_namespace: word(pid_namespace.map(|link| link.display().to_string())),
-            pid: process::id().to_string(),
-            descriptor: system::descriptor(file),
-            token: random_tag(),
-        }
-    }
-
-    fn line(&self) -> String {
-        let Self { host, boot, pid_namespace, pid, descriptor, token } = self;
-        format!("{host} {boot} {pid_namespace} {pid} {descriptor} {token}\n")
-    }
-
-    fn parse(line: &str) -> Option<Self> {
-        let mut words = line.split_whitespace().map(str::to_owned);
-        Some(Self {
-            host: words.next()?,
-            boot: words.next()?,
-            pid_namespace: words.next()?,
-            pid: words.next()?,
-            descriptor: words.next()?,
-            token: words.next()?,
-        })
-    }
-
-    /// Whether it ran on this machine, in any container or before a reboot. Its lock, if it still
-    /// had one, would then be seen here.
-    pub(crate) fn ran_beside(&self, file: &LockFile) -> bool {
-        let us = Self::this_process(&file.file.lock());
-        is_same(&self.boot, &us.boot) || is_same(&self.host, &us.host)
-    }
-
-    /// Whether it has `file` open, if that can be looked up. This is a better question than whether
-    /// its pid exists: the answer is no for a reused pid, after an `exec`, and for a copy of the file.
-    fn has_open(&self, file: &File) -> Option<bool> {
-        let us = Self::this_process(file);
-        if !(is_same(&self.boot, &us.boot) && is_same(&self.pid_namespace, &us.pid_namespace)) {
-            return None;
-        }
-        if self.pid == us.pid && self.descriptor == us.descriptor {
-            return Some(false);
-        }
-        let (pid, descriptor): (u32, u32) = (self.pid.parse().ok()?, self.descriptor.parse().ok()?);
-        match fs::metadata(format!("/proc/{pid}/fd/{descriptor}")) {
-            Ok(theirs) => system::is_same_file(&theirs, &file.metadata().ok()?),
-            Err(error) => (error.kind() == io::ErrorKind::NotFound).then_some(false),
-        }
-    }
-}
-
-impl fmt::Display for Owner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "process {} on {}", self.pid, self.host)
-    }
-}
-
-fn is_same(theirs: &str, ours: &str) -> bool {
-    theirs == ours && ours != UNKNOWN
-}
-
-/// 16 hexadecimal digits that no other call, anywhere, has given.
-pub(crate) fn random_tag() -> String {
-    // A forked child has its parent's keys.
-    format!("{:016x}", RandomState::new().hash_one((process::id(), SystemTime::now())))
-}
-
-#[cfg(unix)]
-mod system {
-    use std::fs::{File, Metadata};
-    use std::os::fd::AsRawFd;
-    use std::os::unix::fs::MetadataExt;
-
-    pub(super) fn descriptor(file: &File) -> String {
-        file.as_raw_fd().to_string()
-    }
-
-    pub(super) fn is_same_file(a: &Metadata, b: &Metadata) -> Option<bool> {
-        Some((a.dev(), a.ino()) == (b.dev(), b.ino()))
-    }
-}
-
-#[cfg(not(unix))]
-mod system {
-    use std::fs::{File, Metadata};
-
-    pub(super) fn descriptor(_: &File) -> String {
-        super::UNKNOWN.to_owned()
-    }
-
-    pub(super) fn is_same_file(_: &Metadata, _: &Metadata) -> Option<bool> {
-        None
     }
 }
