@@ -44,6 +44,7 @@ pub mod llvm;
 mod module;
 pub mod process;
 pub mod reward;
+mod scratch;
 mod sys;
 
 pub use stepwell_batch;
@@ -56,9 +57,3 @@ pub use module::Module;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
-
-/// A new directory under `parent`, by its absolute path, that is removed on drop.
-fn scratch_directory(parent: &std::path::Path) -> Result<tempfile::TempDir> {
-    let made = tempfile::Builder::new().prefix("stepwell-").tempdir_in(parent);
-    made.map_err(|error| Error::file("make a temporary directory in", parent, error))
-}

@@ -7,11 +7,16 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::acceptance::Acceptance;
+use super::driver_flags::Flag;
+use super::precompiled::Headers;
 use super::{Corpus, Skipped, driver_flags, locate, read_json, read_text};
 use crate::{Module, Result};
 
 const SOURCE_EXTENSIONS: [&str; 12] =
     ["c", "i", "cc", "cp", "cpp", "cxx", "c++", "C", "CPP", "ii", "m", "mm"];
+/// What a command that also links may name.
+const LINKED_EXTENSIONS: [&str; 7] = ["o", "obj", "a", "so", "dylib", "s", "S"];
 /// How many response files one entry may read, which also ends a cycle of them.
 const MAX_RESPONSE_FILES: usize = 64;
 
@@ -22,6 +27,13 @@ struct Entry {
     file: PathBuf,
     arguments: Option<Vec<String>>,
     command: Option<String>,
+}
+
+/// An entry with its command in words.
+struct BuildCommand {
+    directory: PathBuf,
+    file: PathBuf,
+    words: Vec<String>,
 }
 
 /// An entry that clang can compile, before it has a name.
@@ -35,25 +47,39 @@ struct Unit {
 
 impl Corpus {
     /// Makes a corpus of the sources in a `compile_commands.json`, given it or its directory. This
-    /// only reads files.
+    /// compiles none of them, and writes nothing.
     ///
     /// Each command loses its launchers (such as `ccache`), its compiler, and its output,
     /// dependency, LTO and optimisation flags, and gains `-w -Oz`. A module is named by its
     /// source's path from the folder that holds all the sources. The [module's page](super) has an
     /// example.
     ///
-    /// An entry is skipped if it is malformed, repeats another, needs a shell, or does not compile
-    /// an existing C, C++ or Objective-C file.
+    /// Precompiled headers give way to their sources. If [`Inliner::clang`] would find a clang, it is
+    /// asked about the flags, and those that it does not know are dropped.
+    ///
+    /// An entry is skipped if it is malformed, repeats another, needs a shell, does not compile an
+    /// existing C, C++ or Objective-C file, or is for a machine or an object format that cannot be used.
+    ///
+    /// [`Inliner::clang`]: crate::llvm::Inliner::clang
     pub fn from_compile_commands(path: impl AsRef<Path>) -> Result<Self> {
         let path = locate(path.as_ref(), "compile_commands.json")?;
         let folder = path.parent().unwrap_or(&path);
         let (mut units, mut skipped, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let (mut commands, mut headers) = (Vec::new(), Headers::default());
         for (number, entry) in read_json::<Vec<Value>>(&path)?.into_iter().enumerate() {
             let name = match entry["file"].as_str() {
                 Some(file) => file.to_owned(),
                 None => format!("entry {}", number + 1),
             };
-            match Unit::new(entry, folder) {
+            let command = BuildCommand::new(entry, folder);
+            if let Ok(BuildCommand { directory, file, words }) = &command {
+                headers.note(directory, file, words);
+            }
+            commands.push((name, command));
+        }
+        let mut acceptance = Acceptance::new();
+        for (name, command) in commands {
+            match command.and_then(|command| Unit::new(command, &headers, &mut acceptance)) {
                 Ok(unit) if seen.insert(unit.clone()) => units.push(unit),
                 Ok(_) => {
                     skipped.push(Skipped { name, reason: "it repeats an earlier entry".into() })
@@ -65,44 +91,84 @@ impl Corpus {
     }
 }
 
-impl Unit {
+impl BuildCommand {
     fn new(entry: Value, folder: &Path) -> Result<Self, String> {
         let Entry { directory, file, arguments, command } =
             serde_json::from_value(entry).map_err(|error| error.to_string())?;
-        if !SOURCE_EXTENSIONS.iter().any(|known| file.extension().is_some_and(|e| e == *known)) {
-            return Err("it is not a C, C++ or Objective-C source file".into());
-        }
-        let unreadable = |path: &Path, error| format!("cannot read {}: {error}", path.display());
-        let canonical = |path: PathBuf| path.canonicalize().map_err(|e| unreadable(&path, e));
         let directory = canonical(folder.join(directory))?;
-        let source = canonical(directory.join(file))?;
-        let size = source.metadata().map_err(|error| unreadable(&source, error))?.len();
-
         let words = match (arguments, command) {
             (Some(words), _) => words,
             (None, Some(command)) => split_command(&command)?,
             (None, None) => return Err("it has neither `arguments` nor `command`".into()),
         };
+        Ok(Self { words: expand_response_files(words, &directory)?, directory, file })
+    }
+}
+
+impl Unit {
+    fn new(
+        command: BuildCommand,
+        headers: &Headers,
+        clang: &mut Acceptance,
+    ) -> Result<Self, String> {
+        let BuildCommand { directory, file, words } = command;
+        if !has_extension(&file, &SOURCE_EXTENSIONS) {
+            return Err("it is not a C, C++ or Objective-C source file".into());
+        }
+        let source = canonical(directory.join(file))?;
+        let size = source.metadata().map_err(|error| unreadable(&source, error))?.len();
+
+        let flags = only_input(driver_flags::for_clang(words)?, &directory, &source)?;
+        let flags = clang.filter(headers.replace(&directory, flags)?)?;
         let mut working_directory = OsString::from("-working-directory=");
         working_directory.push(&directory);
-        let flags = driver_flags::for_clang(expand_response_files(words, &directory)?)?;
-        let args = [working_directory].into_iter().chain(flags.into_iter().map(Into::into));
-        Ok(Self { source, args: args.collect(), size })
+        let words = flags.into_iter().flat_map(Flag::into_words).map(Into::into);
+        Ok(Self { source, args: [working_directory].into_iter().chain(words).collect(), size })
     }
+}
+
+/// Drops the other files of a command such as `cc a.c b.c main.o -o program`.
+fn only_input(mut flags: Vec<Flag>, directory: &Path, source: &Path) -> Result<Vec<Flag>, String> {
+    let is_source =
+        |input: &str| directory.join(input).canonicalize().is_ok_and(|own| own == source);
+    if !flags.iter().filter_map(Flag::input).any(is_source) {
+        return Err("its command does not name its file".into());
+    }
+    let is_other_file = |input: &str| {
+        let kinds = [&SOURCE_EXTENSIONS[..], &LINKED_EXTENSIONS];
+        kinds.iter().any(|kind| has_extension(input.as_ref(), kind)) && !is_source(input)
+    };
+    flags.retain(|flag| !flag.input().is_some_and(is_other_file));
+    Ok(flags)
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    extensions.iter().any(|known| path.extension().is_some_and(|own| own == *known))
+}
+
+fn canonical(path: PathBuf) -> Result<PathBuf, String> {
+    path.canonicalize().map_err(|error| unreadable(&path, error))
+}
+
+fn unreadable(path: &Path, error: std::io::Error) -> String {
+    format!("cannot read {}: {error}", path.display())
 }
 
 /// Splits by a shell's quoting rules, and expands nothing.
 fn split_command(command: &str) -> Result<Vec<String>, String> {
+    const SHELL_WORDS: [&str; 8] = ["&", "|", ";", ">", "<", "1>", "2>", "`"];
     let words = split(command)?;
-    match words.iter().find(|word| ["&&", "||", ";", "|", ">", ">>", "<"].contains(&word.as_str()))
-    {
+    match words.iter().find(|word| SHELL_WORDS.iter().any(|start| word.starts_with(start))) {
         Some(operator) => Err(format!("its command needs a shell for `{operator}`")),
         None => Ok(words),
     }
 }
 
 fn split(text: &str) -> Result<Vec<String>, String> {
-    shell_words::split(&text.replace("\r\n", "\n")).map_err(|error| format!("bad quoting: {error}"))
+    // `#` starts no comment here, and SCons begins paths with it. It hides as a NUL, which no word has.
+    let hidden = text.replace("\r\n", "\n").replace('#', "\0");
+    let words = shell_words::split(&hidden).map_err(|error| format!("bad quoting: {error}"))?;
+    Ok(words.iter().map(|word| word.replace('\0', "#")).collect())
 }
 
 /// Puts the words of each `@file` in its place, so that the flags in it are stripped too.

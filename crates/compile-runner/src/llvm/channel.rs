@@ -82,7 +82,7 @@ impl Channel {
         let is_plain = |path: &str| !path.contains(char::is_whitespace);
         let preferred = std::path::absolute(std::env::temp_dir()).unwrap_or_default();
         let parent = preferred.to_str().filter(|path| !path.is_empty() && is_plain(path));
-        let directory = crate::scratch_directory(Path::new(parent.unwrap_or("/tmp")))?;
+        let directory = crate::scratch::directory(Path::new(parent.unwrap_or("/tmp")))?;
         let base = format!("{}/advisor", directory.path().display());
         let questions = Fifo::new(format!("{base}.out").into())?;
         let replies = Fifo::new(format!("{base}.in").into())?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use stepwell_batch::{Batch, Tensor};
 
 use super::policy::Kind;
-use super::toolchain::{self, Toolchain};
+use super::toolchain::{self, Toolchain, variable};
 use super::{CallSite, Channel, Decision, Policy, text_size};
 use crate::process::Supervisor;
 use crate::reward::{Compiled, Compiler, Context};
@@ -18,6 +18,14 @@ pub const DECISION: &str = "inlining_decision";
 pub const DEFAULT_DECISION: &str = "inlining_default";
 /// The key of a trace that holds [`Decision::logits`], as `f32` `[steps, 2]`, under MLGO's name.
 pub const LOGITS: &str = "CategoricalProjectionNetwork_logits";
+
+/// LLVM stops asking, and inlining, once a module's IR has grown by this factor. Its own factor of 2
+/// would cut the default heuristic short. With none, a policy that always inlines might never end.
+const POLICY_GROWTH: f32 = 20.0;
+/// LLVM's own factor, under which version 0.1.0 recorded its traces.
+const LLVM_GROWTH: f32 = 2.0;
+/// For answers that are known to end: LLVM's own, and recorded ones.
+const ANY_GROWTH: f32 = 1e30;
 
 /// A stock `rustc` or `clang` whose inlining decisions are yours, and whose cost is the
 /// [`text_size`] of the object. The [crate's page](crate) has an example.
@@ -65,10 +73,7 @@ impl Inliner {
     /// The compiler that the variable `CLANG` names, or else the first of `clang`, `clang-22`,
     /// `clang-23` and so on that is on `PATH` and recent enough.
     pub fn clang() -> Result<Self> {
-        match variable("CLANG") {
-            Some(program) => Self::clang_at(program),
-            None => Self::probe(Toolchain::find_clang()?),
-        }
+        Self::probe(Toolchain::find_clang()?)
     }
 
     /// The `clang` at this path, or of this name on `PATH`.
@@ -77,11 +82,13 @@ impl Inliner {
     }
 
     fn probe(toolchain: Toolchain) -> Result<Self> {
+        crate::scratch::remove_abandoned();
         let context = Context::new(&Supervisor::new())?;
         let module = toolchain.probe_module(context.workdir())?;
         let mut inliner = Self { toolchain, features: Vec::new(), keep_objects: false };
         let unfit = |reason: &str| inliner.toolchain.unfit(reason);
-        let (_, features) = match inliner.drive(&module, &context, |_| Ok(false.into())) {
+        let (_, features) = match inliner.drive(&module, &context, ANY_GROWTH, |_| Ok(false.into()))
+        {
             Ok(driven) => driven,
             Err(error @ (Error::Io { .. } | Error::Cancelled)) => return Err(error),
             Err(error) => {
@@ -157,7 +164,7 @@ impl Inliner {
         context: &Context,
         mut decide: impl FnMut(&CallSite<'_>) -> D,
     ) -> Result<Inlined> {
-        Ok(self.drive(module, context, |call| Ok(decide(call).into()))?.0)
+        Ok(self.drive(module, context, POLICY_GROWTH, |call| Ok(decide(call).into()))?.0)
     }
 
     fn replay(&self, module: &Module, context: &Context, actions: &[bool]) -> Result<Inlined> {
@@ -165,13 +172,24 @@ impl Inliner {
             let reason = format!("expected {} questions, as recorded, got {asked}", actions.len());
             Error::episode(module.name(), reason)
         };
-        let (inlined, _) = self.drive(module, context, |call| {
-            actions.get(call.index()).map(|&inline| inline.into()).ok_or_else(|| mismatch("more"))
-        })?;
-        match inlined.trace.len()? {
-            asked if asked == actions.len() => Ok(inlined),
-            asked => Err(mismatch(&asked.to_string())),
+        let replay_with = |growth| {
+            let (inlined, _) = self.drive(module, context, growth, |call| {
+                let action = actions.get(call.index()).ok_or_else(|| mismatch("more"))?;
+                Ok((*action).into())
+            })?;
+            match inlined.trace.len()? {
+                asked if asked == actions.len() => Ok(inlined),
+                asked => Err(mismatch(&asked.to_string())),
+            }
+        };
+        // A recording ends early if it met a limit, and then fits under that limit alone.
+        let mut replayed = replay_with(ANY_GROWTH);
+        for growth in [POLICY_GROWTH, LLVM_GROWTH] {
+            if matches!(replayed, Err(Error::Episode { .. })) {
+                replayed = replay_with(growth).or(replayed);
+            }
         }
+        replayed
     }
 
     /// Compiles through the channel. Also returns the names of the features.
@@ -179,10 +197,12 @@ impl Inliner {
         &self,
         module: &Module,
         context: &Context,
+        growth: f32,
         mut decide: impl FnMut(&CallSite<'_>) -> Result<Decision>,
     ) -> Result<(Inlined, Vec<String>)> {
         let (channel, path) = (Channel::new()?, object_path(context)?);
         let mut command = self.toolchain.command(module);
+        command.args(self.toolchain.growth_args(module, growth));
         command.args(self.toolchain.channel_args(channel.base())).arg("-o").arg(&path);
         let child = context.spawn(&mut command)?;
 
@@ -225,17 +245,16 @@ impl Compiler for Inliner {
                 let size = text_size(&self.compile_plain(module, context)?)?;
                 return Ok(Compiled::single(size as f64, None));
             }
-            None => self.compile_with(module, context, |call| call.default_decision())?,
+            None => {
+                self.drive(module, context, ANY_GROWTH, |call| Ok(call.default_decision().into()))?
+                    .0
+            }
             Some(Policy(Kind::Live(start))) => self.compile_with(module, context, start(module))?,
             Some(Policy(Kind::Replay(actions))) => self.replay(module, context, actions)?,
         };
         let compiled = Compiled::single(size as f64, Some(trace));
         Ok(if self.keep_objects { compiled.with_artifact(object) } else { compiled })
     }
-}
-
-fn variable(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 /// Where the compiler is to write. Whatever an earlier compile in this context left there is

@@ -18,3 +18,4 @@ pub use channel::Channel;
 pub use inliner::{DECISION, DEFAULT_DECISION, Inlined, Inliner, LOGITS};
 pub use policy::{CallSite, Decision, Policy};
 pub use size::text_size;
+pub(crate) use toolchain::clang_program;

@@ -16,6 +16,9 @@ use crate::{Error, Result};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn text_size(object: &[u8]) -> Result<u64> {
+    if object.starts_with(b"\0asm") {
+        return Err(Error::invalid("expected an ELF or Mach-O object, got WebAssembly"));
+    }
     let file = object::File::parse(object).map_err(|error| {
         let start = object[..object.len().min(8)].escape_ascii();
         Error::invalid(format!("expected an ELF or Mach-O object, got \"{start}\"...: {error}"))

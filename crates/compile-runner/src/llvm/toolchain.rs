@@ -52,8 +52,12 @@ impl Toolchain {
         }
     }
 
-    /// The first of `clang`, `clang-22`, `clang-23`, ... on `PATH` that is recent enough.
+    /// The one that `CLANG` names, or else the first of `clang`, `clang-22`, `clang-23`, ... on `PATH`
+    /// that is recent enough.
     pub(super) fn find_clang() -> Result<Self> {
+        if let Some(program) = variable("CLANG") {
+            return Self::at(Kind::Clang, program.as_ref());
+        }
         let versioned = (OLDEST_LLVM..OLDEST_LLVM + 10).map(|major| format!("clang-{major}"));
         let mut first_unfit = None;
         for name in ["clang".to_owned()].into_iter().chain(versioned) {
@@ -93,16 +97,26 @@ impl Toolchain {
 
     /// The arguments that send the inliner's questions to the channel at `base`.
     pub(super) fn channel_args(&self, base: &str) -> Vec<OsString> {
-        let options = [
+        self.llvm_args(&[
             "-enable-ml-inliner=release",
             &format!("-inliner-interactive-channel-base={base}"),
             "-inliner-interactive-include-default",
-        ];
-        let wrap = |option: &str| match self.kind {
+        ])
+    }
+
+    /// The arguments that let inlining grow `module` by `factor`, unless it sets that itself.
+    pub(super) fn growth_args(&self, module: &Module, factor: f32) -> Vec<OsString> {
+        const OPTION: &str = "-ml-advisor-size-increase-threshold";
+        let is_set = module.args().iter().any(|arg| arg.to_string_lossy().contains(OPTION));
+        if is_set { Vec::new() } else { self.llvm_args(&[&format!("{OPTION}={factor:e}")]) }
+    }
+
+    fn llvm_args(&self, options: &[&str]) -> Vec<OsString> {
+        let wrap = |option: &&str| match self.kind {
             Kind::Rustc => vec![format!("-Cllvm-args={option}").into()],
             Kind::Clang => vec!["-mllvm".into(), option.into()],
         };
-        options.into_iter().flat_map(wrap).collect()
+        options.iter().flat_map(wrap).collect()
     }
 
     /// Writes the smallest module that reaches the inliner into `directory`.
@@ -120,6 +134,15 @@ impl Toolchain {
         std::fs::write(&path, source).map_err(|error| Error::file("write", &path, error))?;
         Ok(Module::new(file, flags.iter().map(Path::new).chain([&*path])))
     }
+}
+
+/// The clang that [`Inliner::clang`](super::Inliner::clang) would drive.
+pub(crate) fn clang_program() -> Result<PathBuf> {
+    Toolchain::find_clang().map(|toolchain| toolchain.program)
+}
+
+pub(super) fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 impl Kind {

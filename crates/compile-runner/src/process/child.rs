@@ -222,7 +222,13 @@ fn spawn_error(command: &Command, error: io::Error) -> Error {
 }
 
 fn wait_error(error: impl Into<io::Error>) -> Error {
-    Error::io("wait for a child", error)
+    let error = error.into();
+    if Errno::from_io_error(&error) != Some(Errno::CHILD) {
+        return Error::io("wait for a child", error);
+    }
+    let action = "get a child's exit status, because SIGCHLD is ignored or other code has reaped it \
+                  (set SIGCHLD back to SIG_DFL in this process, and wait for no child but your own)";
+    Error::io(action, error)
 }
 
 #[cfg(test)]

@@ -85,6 +85,7 @@ pub(super) struct Measured {
 impl<C: Compiler> Collector<C> {
     /// A collector with a default [`Supervisor`], a decay of 1 and no observers.
     pub fn new(compiler: C) -> Self {
+        crate::scratch::remove_abandoned();
         Self { compiler, decay: 1.0, supervisor: Supervisor::new(), observers: Vec::new() }
     }
 

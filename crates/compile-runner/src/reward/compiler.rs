@@ -44,7 +44,7 @@ pub struct Context {
 impl Context {
     /// Makes a context, for calling a [`Compiler`] without a [`Collector`](super::Collector).
     pub fn new(supervisor: &Supervisor) -> Result<Self> {
-        let workdir = Arc::new(crate::scratch_directory(&std::env::temp_dir())?);
+        let workdir = Arc::new(crate::scratch::directory(&std::env::temp_dir())?);
         Ok(Self { supervisor: supervisor.clone(), workdir, reward_only: false })
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use stepwell_compile_runner::corpus::Corpus;
 use stepwell_compile_runner::process::{CancellationManager, Supervisor};
-use stepwell_compile_runner::reward::{Collector, Pool, Round};
+use stepwell_compile_runner::reward::{Collector, Context, Pool, Round};
 use stepwell_compile_runner::{Module, Result};
 use tempfile::tempdir;
 
@@ -41,6 +41,10 @@ fn a_command_keeps_only_what_describes_the_source() {
         ("cc -Xclang -dependency-file -Xclang a.d -Xclang -O1 -Xclang -w a.c", "-Xclang|-w|a.c"),
         ("cc -mllvm -opt-bisect-limit=1 -I -o a.c", "-mllvm|-opt-bisect-limit=1|-I|-o|a.c"),
         ("arm-none-eabi-g++-13 a.c", "--driver-mode=g++|--target=arm-none-eabi|a.c"),
+        ("/opt/bin/avr-gcc a.c", "--target=avr|a.c"),
+        ("zig cc -c -o a.o -- a.c", "a.c"),
+        ("cc -I #inc -D A=#b a.c", "-I|#inc|-D|A=#b|a.c"),
+        ("gcc -fplugin=x.so b.c a.c -include c.c main.o libm.a -o program", "a.c|-include|c.c"),
         ("musl-gcc @flags.rsp a.c", "-Ix y|-DMORE|a.c"),
         (r#"cc -DA=\"b\ c\" "-DD=$(id); `id`" a.c"#, r#"-DA="b c"|-DD=$(id); `id`|a.c"#),
     ];
@@ -67,6 +71,10 @@ fn each_unusable_entry_is_listed_with_its_reason() {
         (json!({"file": "a.c", "arguments": []}), "no arguments"),
         (of_a("cc 'a.c"), "quoting"),
         (of_a("cd x && cc a.c"), "needs a shell"),
+        (of_a("cc a.c 2>&1"), "needs a shell"),
+        (of_a("cc b.c"), "does not name its file"),
+        (of_a("cc -x c-header a.c"), "precompiles a header"),
+        (of_a("clang -include-pch gone.pch a.c"), "the header behind"),
         (of_a("cc -E a.c"), "`-E`"),
         (of_a("cl.exe /c a.c"), "`cl`"),
         (of_a("cc @gone.rsp"), "gone.rsp"),
@@ -83,6 +91,60 @@ fn each_unusable_entry_is_listed_with_its_reason() {
         read(project.path(), json!({})).unwrap_err(),
         &["compile_commands.json", "sequence"],
     );
+}
+
+#[test]
+fn flags_that_clang_does_not_know_are_dropped_unless_they_choose_the_machine() {
+    let Some(_) = clang() else { return };
+    let project = tempdir().unwrap();
+    write(project.path().join("a.c"), "");
+    // More complaints than the end of stderr holds.
+    let unknown = String::from_iter((0..60).map(|number| format!(" -ftree-pass-{number}")));
+    let commands = [
+        format!("gcc -fconserve-stack -fPIC -fanalyzer -mindirect-branch=thunk{unknown} a.c"),
+        "arm-none-eabi-gcc -mcpu=cortex-m4 -mthumb -mthumb-interwork -fconserve-stack a.c".into(),
+        "x86_64-linux-gnu-gcc -mcpu=cortex-m4 a.c".into(),
+        "gcc -fsanitize=null,bounds-strict a.c".into(),
+        "tricore-elf-gcc a.c".into(),
+        "clang --target=wasm32 a.c".into(),
+        "x86_64-w64-mingw32-gcc a.c".into(),
+    ];
+    let entries = commands.map(|command| json!({"file": "a.c", "command": command}));
+    let corpus = read(project.path(), entries.into()).unwrap();
+    assert_eq!(
+        Vec::from_iter(corpus.modules().iter().map(kept)),
+        ["-fPIC|a.c", "--target=arm-none-eabi|-mcpu=cortex-m4|-mthumb|a.c"]
+    );
+    let reasons = ["`-mcpu=cortex-m4`", "bounds-strict", "`tricore-elf`", "WebAssembly", "ELF"];
+    for (skipped, reason) in corpus.skipped().iter().zip(reasons) {
+        assert_says(skipped, &[reason]);
+    }
+}
+
+#[test]
+fn a_header_takes_the_place_of_its_precompiled_form() {
+    let Some(clang) = clang() else { return };
+    let project = tempdir().unwrap();
+    write(project.path().join("a.c"), "int a(void) { return seven; }");
+    // Included twice, it would not compile.
+    write(project.path().join("pch/pre.h"), "static const int seven = 7;");
+    write(project.path().join("pch/pre.h.pch"), "from another compiler");
+    let made = ["own/pre.h.gch", "own/pre.h.pch"].map(|output| {
+        json!({"file": "pch/pre.h", "command": format!("cc -x c-header -o {output} -c pch/pre.h")})
+    });
+    let used = [
+        "clang -Xclang -include-pch -Xclang pch/pre.h.pch -Xclang -include -Xclang pch/pre.h",
+        "clang -include pch/pre.h",
+        "clang -include-pch pch/pre.h.pch",
+        "clang -include-pch own/pre.h.pch",
+        "gcc -Iown -fpch-preprocess -include pre.h",
+    ];
+    let context = Context::new(&Supervisor::new()).unwrap();
+    for flags in used {
+        let entry = json!({"file": "a.c", "command": format!("{flags} -c a.c")});
+        let corpus = read(project.path(), json!([entry, made[0], made[1]])).unwrap();
+        clang.compile_plain(&corpus.modules()[0], &context).expect(flags);
+    }
 }
 
 #[test]

@@ -5,7 +5,8 @@ use std::process::Command;
 use stepwell_compile_runner::llvm::{
     DECISION, DEFAULT_DECISION, Decision, Inliner, LOGITS, Policy, text_size,
 };
-use stepwell_compile_runner::reward::{Collector, Compiler, Job, Pool};
+use stepwell_compile_runner::process::Supervisor;
+use stepwell_compile_runner::reward::{Collector, Compiler, Context, Job, Pool};
 use stepwell_compile_runner::{Error, Module};
 use tempfile::tempdir;
 
@@ -217,4 +218,30 @@ fn sizes_count_code_and_constants_in_elf_and_mach_o() {
         let module = Module::new(target, flags).with_args([&source]);
         assert_eq!(text_size(&clang.compile_plain(&module, &context).unwrap()).unwrap(), 120);
     }
+}
+
+#[test]
+fn the_default_answers_give_the_plain_object_after_the_module_has_doubled() {
+    let Some(clang) = clang() else { return };
+    let folder = tempdir().unwrap();
+    let mut source = String::from("extern volatile int v;\nstatic int f(int x) {");
+    source += &"x = x * 3 + v;".repeat(8);
+    source += "return x; }\n";
+    source.extend((0..40).map(|number| format!("int g{number}(int x) {{ return f(x); }}\n")));
+    write(folder.path().join("grows.c"), source);
+    let module = Module::new("grows", ["-O2", "grows.c"]).with_directory(folder.path());
+    let context = Context::new(&Supervisor::new()).unwrap();
+    let by_default = |module| clang.compile_with(module, &context, |call| call.default_decision());
+
+    let whole = by_default(&module).unwrap();
+    assert_eq!(whole.trace.len().unwrap(), 40);
+    assert!(whole.object == clang.compile_plain(&module, &context).unwrap());
+
+    // A module may set a limit of its own, and a trace that met it still replays.
+    let limited = module.clone().with_args(["-mllvm", "-ml-advisor-size-increase-threshold=2"]);
+    let cut = by_default(&limited).unwrap();
+    assert!(cut.trace.len().unwrap() < 40);
+    let policy = Policy::replay_trace(&cut.trace).unwrap();
+    let replayed = clang.compile(&module, Some(&policy), &context).unwrap();
+    assert_eq!(replayed.outcomes["default"].cost, cut.size as f64);
 }

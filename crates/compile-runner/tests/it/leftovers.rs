@@ -34,6 +34,44 @@ fn compilers_and_their_children_die_with_a_host_that_is_killed() {
     assert_ended(&pids);
 }
 
+#[test]
+fn the_folders_of_a_killed_host_go_when_the_next_one_starts() {
+    if is_rerun() {
+        let _collector = Collector::new(Messy);
+        let _folders = (Context::new(&Supervisor::new()).unwrap(), Channel::new().unwrap());
+        write(format!("./started-{}", std::process::id()), "\n");
+        return thread::sleep(PATIENCE);
+    }
+    let [folder, temporary] = [(); 2].map(|()| tempdir().unwrap());
+    let start = || {
+        let mut host = rerun("leftovers::the_folders_of_a_killed_host_go_when_the_next_one_starts");
+        let host = host.current_dir(&folder).env("TMPDIR", temporary.path());
+        let host = host.stdout(Stdio::null()).spawn().unwrap();
+        pids_in(&folder.path().join(format!("started-{}", host.id())));
+        host
+    };
+    let kill = |mut host: std::process::Child| host.kill().and(host.wait()).unwrap();
+    let folders = || fs::read_dir(&temporary).unwrap().count();
+
+    let (first, second) = (start(), start());
+    assert_eq!(folders(), 4);
+    kill(first);
+    let third = start();
+    assert_eq!(folders(), 4);
+    kill(second);
+    kill(third);
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn an_ignored_sigchld_is_named_with_its_fix() {
+    isolated("leftovers::an_ignored_sigchld_is_named_with_its_fix", &[], || {
+        // SAFETY: no handler is installed, and this test has its process to itself.
+        unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+        assert_says(Supervisor::new().run(&mut sh("true")).unwrap_err(), &["SIGCHLD", "SIG_DFL"]);
+    });
+}
+
 /// Leaves a grandchild and temporary files, and asks one question over a channel.
 struct Messy;
 
