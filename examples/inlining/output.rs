@@ -1,41 +1,31 @@
-//! The output directory. Each file in it is replaced whole, so a kill leaves none half written.
+//! The files of the output directory.
 
 use std::ffi::OsString;
-use std::fs::{self, File, TryLockError};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use plotters::prelude::*;
 use serde_json::{Value, json};
-use stepwell::compile_runner::Module;
 use stepwell::compile_runner::llvm::Inliner;
+use stepwell::compile_runner::{Module, OutputDirectory};
 
 use crate::climb::Climb;
 use crate::policy::Rule;
 use crate::search::History;
 
 pub(crate) struct Output {
-    directory: PathBuf,
-    /// Keeps other runs out until this one ends.
-    _lock: File,
+    directory: OutputDirectory,
 }
 
 impl Output {
     pub(crate) fn open(directory: &Path) -> Result<Self> {
-        let unusable = || format!("cannot write to {}", directory.display());
-        fs::create_dir_all(directory).with_context(unusable)?;
-        let lock = File::create(directory.join(".lock")).with_context(unusable)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!("another run is using {}", directory.display()),
-            result => result.with_context(unusable)?,
-        }
-        Ok(Self { directory: directory.canonicalize()?, _lock: lock })
+        Ok(Self { directory: OutputDirectory::open(directory)? })
     }
 
     /// Where cargo may build.
     pub(crate) fn build(&self) -> PathBuf {
-        self.directory.join("build")
+        self.directory.path("build")
     }
 
     /// Each compiler, set of modules and seed has checkpoints of its own.
@@ -44,7 +34,7 @@ impl Output {
         inputs.sort();
         let mut hasher = DefaultHasher::new();
         (inliner.version(), inputs).hash(&mut hasher);
-        self.directory.join(format!("checkpoints/{:016x}-seed-{seed}", hasher.finish()))
+        self.directory.path(format!("checkpoints/{:016x}-seed-{seed}", hasher.finish()))
     }
 
     /// Writes the files of the modules that have changed, the report and the chart.
@@ -59,9 +49,9 @@ impl Output {
             let rules = Vec::from_iter(climb.progress.rules.iter().map(describe_rule));
             let answers = climb.best.calls.iter().map(|call| i64::from(call.inlined));
             let answers = Vec::from_iter(answers.flat_map(i64::to_ne_bytes));
-            self.replace(&format!("{name}.policy.json"), format!("{:#}\n", json!(rules)))?;
-            self.replace(&format!("{name}.in"), answers)?;
-            self.replace(&format!("{name}.o"), &climb.best.object)?;
+            self.directory.write(format!("{name}.policy.json"), format!("{:#}\n", json!(rules)))?;
+            self.directory.write(format!("{name}.in"), answers)?;
+            self.directory.write(format!("{name}.o"), &climb.best.object)?;
             climb.unwritten = false;
         }
         let describe = |climb: &Climb| {
@@ -73,16 +63,9 @@ impl Output {
             })
         };
         let report = json!({ "modules": Vec::from_iter(climbs.iter().map(describe)) });
-        self.replace("report.json", format!("{report:#}\n"))?;
-        self.replace("size.svg", chart(history, climbs.iter().map(|c| c.best.default_size).sum())?)
-    }
-
-    fn replace(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
-        let (path, partial) = (self.directory.join(name), self.directory.join(".partial"));
-        fs::create_dir_all(path.parent().unwrap_or(&self.directory))
-            .and_then(|()| fs::write(&partial, contents))
-            .and_then(|()| fs::rename(&partial, &path))
-            .with_context(|| format!("cannot write {}", path.display()))
+        self.directory.write("report.json", format!("{report:#}\n"))?;
+        let default = climbs.iter().map(|climb| climb.best.default_size).sum();
+        Ok(self.directory.write("size.svg", chart(history, default)?)?)
     }
 }
 

@@ -42,6 +42,7 @@ mod error;
 pub mod export;
 pub mod llvm;
 mod module;
+mod output;
 pub mod process;
 pub mod reward;
 mod scratch;
@@ -53,6 +54,7 @@ pub use stepwell_batch::{Batch, batch};
 
 pub use error::{Error, Result};
 pub use module::Module;
+pub use output::OutputDirectory;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
