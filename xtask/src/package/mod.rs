@@ -23,7 +23,7 @@ pub(crate) struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Step {
-    /// Package the crates, and run a job that depends on the packages.
+    /// Package the crates, run a job that depends on the packages, and install `cargo shrink`.
     Crates,
     /// Run that job, and the `inlining` example, from the repository's URL.
     Git,

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::metadata::published;
 use super::{Site, url};
@@ -38,7 +38,7 @@ pub(super) fn from_packages(site: &Site) -> Result<()> {
     package.args(crates.iter().flat_map(|package| ["--package", &package.name]));
     site.run(&site.clone, &mut package)?;
 
-    let mut patches = String::new();
+    let (mut patches, mut shrink) = (String::new(), None);
     for package in &crates {
         let archive = format!("package/{}-{}.crate", package.name, package.version);
         let folder = site.unpack(&site.build().join(archive))?;
@@ -48,8 +48,24 @@ pub(super) fn from_packages(site: &Site) -> Result<()> {
         check_includes(&folder, &folder)?;
         patches +=
             &format!("{} = {{ path = {} }}\n", package.name, serde_json::to_string(&folder)?);
+        if package.name == "stepwell-shrink" {
+            shrink = Some(folder);
+        }
     }
-    run_actors(site, "version = '*'", &patches)
+    run_actors(site, "version = '*'", &patches)?;
+    run_shrink(site, &shrink.context("`cargo shrink` is not among the packages")?, &patches)
+}
+
+/// Installs `cargo shrink` from its unpacked package, and has it shrink a new project.
+fn run_shrink(site: &Site, package: &Path, patches: &str) -> Result<()> {
+    let project = site.folder("shrink")?;
+    let config = project.join("patches.toml");
+    fs::write(&config, ["[patch.crates-io]", patches].join("\n"))?;
+    let mut install = cargo(["install", "--debug", "--root", ".", "--config"]);
+    site.run(&project, install.arg(config).arg("--path").arg(package))?;
+    site.run(&project, &mut cargo(["new", "--vcs", "none", "hello"]))?;
+    let mut shrink = Command::new(project.join("bin/cargo-shrink"));
+    shell::run(shrink.args(["shrink", "--seconds", "0"]).current_dir(project.join("hello")))
 }
 
 pub(super) fn from_git(site: &Site) -> Result<()> {
