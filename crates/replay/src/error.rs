@@ -11,7 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a call failed.
 ///
 /// A failed call changes nothing, with these exceptions. A sample that fails after its items were
-/// chosen, on a spilled file or in a reward function, counts as taken. Under a capacity in bytes, an
+/// chosen, on a spilled file or in a reward function, counts as taken; if that removed the items, or if it
+/// was interrupted, the same call made again gives that batch. Under a capacity in bytes, an
 /// add may have evicted to make room before it failed. And see [`Io`](Self::Io) and [`Partial`](Self::Partial).
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -28,6 +28,9 @@ pub(crate) struct Metadata {
     pub selector: String,
     pub limiter: Option<Limiter>,
     pub counters: Counters,
+    /// Since version 2.
+    #[serde(default)]
+    pub sampler_seeds: SamplerSeeds,
     pub items_inserted: u64,
     pub writers_made: u64,
     pub chunks_made: u64,
@@ -94,6 +97,13 @@ pub(crate) struct Counters {
     pub draws: u64,
     pub add_wait: Duration,
     pub sample_wait: Duration,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct SamplerSeeds {
+    pub clock: u64,
+    pub turns: u64,
+    pub free_turns: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -21,7 +21,7 @@
 //!
 //! | Choice | Options |
 //! |---|---|
-//! | What one sample is | [`Windows`], [`Transitions`], [whole episodes](Builder::episodes), each with [frame stacks](Builder::stack) |
+//! | What one sample is | [`Windows`], [`Transitions`], [`Offsets`], [whole episodes](Builder::episodes), each with [frame stacks](Builder::stack) |
 //! | Which comes next | [`Uniform`], [`Prioritized`], [`Recency`], [`Fifo`], [`Lifo`], [`Shuffled`], a [`Mixture`], or your own [`Selector`] |
 //! | Where steps live | memory up to a [`Capacity`], [compressed](Builder::compress), or [spilled](Builder::spill) to disk |
 //! | When callers wait | for a [minimum size](Builder::min_items), or for [`SamplesPerInsert`] |
@@ -67,11 +67,11 @@ pub use stepwell_streams;
 pub use stepwell_streams::{BoxError, Checkpoint, Checkpoints, Rng, Stream};
 
 pub use crate::api::{
-    Builder, Pinned, Positions, Replay, Sampler, VectorStep, VectorWriter, Writer,
+    Builder, Pinned, Positions, Replay, Request, Sampler, VectorStep, VectorWriter, Writer,
 };
 pub use crate::config::{
-    Autoreset, Capacity, Hindsight, NEXT, Role, SamplesPerInsert, StepPriorities, Transitions,
-    Windows, covers_key,
+    Autoreset, Capacity, Hindsight, NEXT, Offsets, Padding, Role, SamplesPerInsert, Stack,
+    StepPriorities, Transitions, Windows, covers_key,
 };
 pub use crate::core::{Stats, Usage};
 pub use crate::error::{Error, Result};

@@ -9,7 +9,8 @@ use stepwell_streams::Checkpoint;
 
 use super::replay::Replay;
 use crate::config::{
-    Capacity, ItemKind, Role, SamplesPerInsert, StepPriorities, Transitions, Windows, owned_keys,
+    Capacity, ItemKind, Offsets, Role, SamplesPerInsert, Stack, StepPriorities, Transitions,
+    Windows, owned_keys,
 };
 use crate::error::Result;
 use crate::ops::Blueprint;
@@ -43,6 +44,12 @@ impl Builder {
         self
     }
 
+    /// Makes every step an item, with each key read at offsets of its own.
+    pub fn offsets(mut self, offsets: Offsets) -> Self {
+        self.0.choices.items = ItemKind::Offsets(offsets);
+        self
+    }
+
     /// Makes items whole episodes, once they have ended. A batch is `[B, T, ...]`, padded with zeros
     /// to its longest episode, and has a `mask` key, `bool[B, T]`, that is true on real steps.
     pub fn episodes(mut self) -> Self {
@@ -53,12 +60,17 @@ impl Builder {
     /// Returns each step of `keys` with the `depth - 1` before it, oldest first, on a new axis after
     /// the batch's own. The first frame of an episode, or the oldest one held, fills in for those
     /// before it. Each frame is stored once.
-    pub fn stack(
+    pub fn stack(self, keys: impl IntoIterator<Item = impl Into<String>>, depth: usize) -> Self {
+        self.stack_with(keys, Stack::new(depth))
+    }
+
+    /// Like [`stack`](Self::stack), for frames that start with zeros or are joined along an axis.
+    pub fn stack_with(
         mut self,
         keys: impl IntoIterator<Item = impl Into<String>>,
-        depth: usize,
+        stack: Stack,
     ) -> Self {
-        self.0.choices.stacks.add(keys, depth);
+        self.0.choices.stacks.add(keys, stack);
         self
     }
 

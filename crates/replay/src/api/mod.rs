@@ -3,6 +3,7 @@
 mod builder;
 mod positions;
 mod replay;
+mod request;
 mod sampler;
 mod vector_writer;
 mod writer;
@@ -10,6 +11,7 @@ mod writer;
 pub use builder::Builder;
 pub use positions::{Pinned, Positions};
 pub use replay::Replay;
+pub use request::Request;
 pub use sampler::Sampler;
 pub use vector_writer::{VectorStep, VectorWriter};
 pub use writer::Writer;

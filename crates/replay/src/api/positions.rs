@@ -6,7 +6,7 @@ use std::ops::Range;
 use stepwell_batch::{Batch, Slice};
 
 use super::replay::Replay;
-use crate::config::{Stacks, owned_keys};
+use crate::config::{Stack, Stacks, owned_keys};
 use crate::error::Result;
 use crate::ops::{Direction, HeldSteps, Steps};
 
@@ -55,12 +55,17 @@ impl Positions<'_> {
     }
 
     /// Stacks these keys as [`Builder::stack`](crate::Builder::stack) does, whatever the replay's own depth.
-    pub fn stack(
+    pub fn stack(self, keys: impl IntoIterator<Item = impl Into<String>>, depth: usize) -> Self {
+        self.stack_with(keys, Stack::new(depth))
+    }
+
+    /// Like [`stack`](Self::stack), as [`Builder::stack_with`](crate::Builder::stack_with) does.
+    pub fn stack_with(
         mut self,
         keys: impl IntoIterator<Item = impl Into<String>>,
-        depth: usize,
+        stack: Stack,
     ) -> Self {
-        self.stacks.add(keys, depth);
+        self.stacks.add(keys, stack);
         self
     }
 

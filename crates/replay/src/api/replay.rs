@@ -74,15 +74,15 @@ impl Replay {
     /// Draws a batch of `items` for training, and waits until it can.
     ///
     /// The batch has the steps' keys and `step_id`, in fresh, contiguous and writable tensors whose
-    /// memory goes back to the replay when they are dropped. For a stream of batches, or batches
-    /// gathered ahead, see [`sampler`](Self::sampler).
+    /// memory goes back to the replay when they are dropped. To choose the keys or the memory, see
+    /// [`request`](Self::request). For a stream of batches, or batches gathered ahead, see [`sampler`](Self::sampler).
     pub fn sample(&self, items: usize) -> Result<Batch> {
-        self.0.sample(items, None)
+        self.request(items).sample()
     }
 
     /// Like [`sample`](Self::sample), but gives up with [`Error::Timeout`](crate::Error::Timeout) after waiting this long.
     pub fn sample_timeout(&self, items: usize, timeout: Duration) -> Result<Batch> {
-        self.0.sample(items, Some(timeout))
+        self.request(items).timeout(timeout).sample()
     }
 
     /// Sets priorities, and returns how many were dropped because their step or item is gone.

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use stepwell_batch::Batch;
+use stepwell_batch::{Batch, Spec};
 use stepwell_streams::{State, Stream};
 
 use super::replay::Replay;
+use crate::config::owned_keys;
 use crate::ops::BatchStream;
 
 /// An endless [`Stream`] of batches, each as [`Replay::sample`] would give it. It ends when the replay
@@ -51,13 +52,13 @@ impl Sampler {
 
     /// Copies each batch on up to this many threads, where it is large enough to gain. Default: 1.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.0.options().threads = threads;
+        self.0.options().batches.threads = threads;
         self
     }
 
     /// Makes `next` give up with [`Error::Timeout`](crate::Error::Timeout) after waiting this long. It may be asked again.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.0.options().timeout = Some(timeout);
+        self.0.options().batches.timeout = Some(timeout);
         self
     }
 
@@ -70,8 +71,27 @@ impl Sampler {
     /// Samples for a report or an evaluation: past the rate limit and the online queue, without
     /// removing items or zeroing priorities, and uncounted in the statistics.
     pub fn for_evaluation(mut self) -> Self {
-        self.0.options().request.is_training = false;
+        self.0.options().batches.request.is_training = false;
         self
+    }
+
+    /// As [`Request::keys`](crate::Request::keys). A saved state fits only a sampler with the same list.
+    pub fn keys(mut self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.0.options().batches.keys = Some(owned_keys(keys));
+        self
+    }
+
+    /// As [`Request::spec`](crate::Request::spec).
+    pub fn spec(&self) -> crate::Result<Option<Spec>> {
+        self.0.batch_spec()
+    }
+
+    /// Like [`next`](Stream::next), into the tensors of `out` as for [`Request::sample_into`](crate::Request::sample_into).
+    ///
+    /// `out` has some or all of the sampler's [`keys`](Self::keys). A batch that was gathered
+    /// [ahead](Self::ahead) is copied once more.
+    pub fn next_into(&mut self, out: &mut Batch) -> stepwell_streams::Result<()> {
+        Ok(self.0.next_into(out)?)
     }
 }
 
@@ -79,11 +99,11 @@ impl Stream for Sampler {
     type Item = Batch;
 
     fn next(&mut self) -> stepwell_streams::Result<Batch> {
-        self.0.next()
+        Ok(self.0.next()?)
     }
 
     fn save(&self) -> stepwell_streams::Result<State> {
-        self.0.save()
+        Ok(self.0.save())
     }
 
     fn load(&mut self, state: &State) -> stepwell_streams::Result<()> {

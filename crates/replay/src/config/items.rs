@@ -1,13 +1,15 @@
 //! What one sample is, as users describe it. `kind` turns that into offsets.
 
 use std::fmt;
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
 
 use stepwell_batch::{Batch, Tensor};
 use stepwell_streams::BoxError;
 
 use super::keys::{NEXT, owned_keys};
 use super::view::View;
+use crate::error::Error;
 
 /// Runs of consecutive steps of one writer, sampled as `[B, T, ...]`.
 ///
@@ -181,6 +183,8 @@ pub struct Hindsight {
     pub(super) desired: String,
     pub(super) ratio: f64,
     pub(super) reward: Arc<RewardFunction>,
+    /// What to say once the function has panicked.
+    pub(super) panic: Arc<OnceLock<String>>,
 }
 
 impl Hindsight {
@@ -188,7 +192,8 @@ impl Hindsight {
     /// becomes `next/` + `achieved` of a uniformly chosen step of the same episode, this one or later.
     ///
     /// `reward` gets the batch with its new goals and returns rewards for all its rows, shaped like
-    /// the batch's own. Those of the relabelled rows are used.
+    /// the batch's own. Those of the relabelled rows are used. It runs on the thread that takes the
+    /// batch, or on one that saves it, and may use the replay. After a panic it is not called again.
     pub fn future(
         achieved: impl Into<String>,
         desired: impl Into<String>,
@@ -199,6 +204,7 @@ impl Hindsight {
             desired: desired.into(),
             ratio: 0.8,
             reward: Arc::new(reward),
+            panic: Arc::default(),
         }
     }
 
@@ -224,7 +230,12 @@ impl Hindsight {
     }
 
     pub(crate) fn rewards(&self, batch: &Batch) -> Result<Tensor, BoxError> {
-        (self.reward)(batch)
+        if let Some(message) = self.panic.get() {
+            return Err(message.as_str().into());
+        }
+        catch_unwind(AssertUnwindSafe(|| (self.reward)(batch))).unwrap_or_else(|panic| {
+            Err(self.panic.get_or_init(|| Error::panic_message(&*panic)).as_str().into())
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::items::{Hindsight, Transitions, Windows};
 use super::keys::{NEXT, Role, covers_key};
+use super::offsets::Offsets;
 use super::require_step_count;
 use super::view::{Edge, View};
 use super::windowing::Windowing;
@@ -11,6 +12,7 @@ use crate::error::{Result, require};
 pub(crate) enum ItemKind {
     Windows(Windows),
     Transitions(Transitions),
+    Offsets(Offsets),
     Episodes,
 }
 
@@ -34,6 +36,7 @@ impl ItemKind {
                 let got = format_args!("`n_step` {n}");
                 require(n == 1, "hindsight", "transitions of one step", got)
             }
+            Self::Offsets(offsets) => offsets.validate(),
             Self::Episodes => Ok(()),
         }
     }
@@ -48,7 +51,7 @@ impl ItemKind {
             online: false,
         };
         match self {
-            Self::Transitions(_) => single_steps,
+            Self::Transitions(_) | Self::Offsets(_) => single_steps,
             Self::Episodes => Windowing {
                 length: Windowing::ENDLESS,
                 stride: Windowing::ENDLESS,
@@ -74,7 +77,7 @@ impl ItemKind {
     pub(crate) fn view(&self) -> View {
         let Windowing { length, prefix, padded, .. } = self.windowing();
         match self {
-            Self::Transitions(_) => View::anchor(),
+            Self::Transitions(_) | Self::Offsets(_) => View::anchor(),
             Self::Episodes => View::whole_episode(),
             Self::Windows(_) => {
                 let edge = if padded { Edge::Zeros } else { Edge::Cross };
@@ -92,6 +95,7 @@ impl ItemKind {
             {
                 View::one_step(-(self.windowing().prefix as i64))
             }
+            (Self::Offsets(offsets), _) => offsets.view_of(path).unwrap_or_else(View::anchor),
             (_, Some((n @ 2.., _))) if role == Some(Role::Reward) => {
                 View::steps(0..n as i64, Edge::Zeros)
             }
@@ -102,17 +106,32 @@ impl ItemKind {
         }
     }
 
-    /// The most steps that any key is read at, or 1 if that depends on the batch.
-    pub(crate) fn most_steps_read(&self) -> usize {
-        self.n_step().map(|(n, _)| n).or(self.view().len()).unwrap_or(1)
+    /// Whether batches say, for the key `path` alone, which of its steps are real.
+    pub(crate) fn has_mask_of_its_own(&self, path: &str) -> bool {
+        self.offsets().is_some_and(|offsets| offsets.view_of(path).is_some())
     }
 
-    /// The name of the setting that lists keys, and those keys.
-    pub(crate) fn listed_keys(&self) -> (&'static str, &[String]) {
+    /// The most steps that any key is read at, or 1 if that depends on the batch.
+    pub(crate) fn most_steps_read(&self) -> usize {
         match self {
-            Self::Windows(windows) => ("first_step_only", &windows.first_step_only),
-            Self::Transitions(_) | Self::Episodes => ("", &[]),
+            Self::Windows(windows) => windows.burn_in + windows.length,
+            Self::Transitions(transitions) => transitions.n_step.map_or(1, |(n, _)| n),
+            Self::Offsets(offsets) => offsets.most_steps().unwrap_or(1),
+            Self::Episodes => 1,
         }
+    }
+
+    /// How many steps before its anchor an item may read.
+    pub(super) fn steps_before_anchor(&self) -> u64 {
+        self.offsets().map_or(self.windowing().prefix, Offsets::steps_before_anchor)
+    }
+
+    pub(crate) fn first_step_only(&self) -> &[String] {
+        if let Self::Windows(windows) = self { &windows.first_step_only } else { &[] }
+    }
+
+    pub(crate) fn keys_with_offsets(&self) -> impl Iterator<Item = &String> {
+        self.offsets().into_iter().flat_map(Offsets::keys)
     }
 
     /// How many steps a transition looks ahead, and the discount.
@@ -122,6 +141,10 @@ impl ItemKind {
 
     pub(crate) fn hindsight(&self) -> Option<&Hindsight> {
         self.transitions()?.hindsight.as_ref()
+    }
+
+    fn offsets(&self) -> Option<&Offsets> {
+        if let Self::Offsets(offsets) = self { Some(offsets) } else { None }
     }
 
     fn transitions(&self) -> Option<&Transitions> {

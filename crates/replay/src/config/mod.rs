@@ -7,8 +7,10 @@ mod items;
 mod keys;
 mod kind;
 mod limiter;
+mod offsets;
 mod priorities;
 mod settings;
+mod stack;
 mod view;
 mod windowing;
 
@@ -19,9 +21,13 @@ pub use keys::{NEXT, Role, covers_key};
 pub(crate) use keys::{contains_key, owned_keys};
 pub(crate) use kind::ItemKind;
 pub use limiter::SamplesPerInsert;
+pub use offsets::Offsets;
 pub use priorities::StepPriorities;
 pub(crate) use settings::{Choices, Settings};
-pub(crate) use view::{Edge, Reach, Stacks, View};
+pub use stack::Stack;
+pub(crate) use stack::{Join, Stacks};
+pub use view::Padding;
+pub(crate) use view::{Edge, Reach, View};
 pub(crate) use windowing::Windowing;
 
 use crate::error::{Result, require};

@@ -8,7 +8,7 @@ use super::keys::Role;
 use super::kind::ItemKind;
 use super::priorities::StepPriorities;
 use super::require_step_count;
-use super::view::Stacks;
+use super::stack::Stacks;
 use super::windowing::Windowing;
 use crate::error::{Result, require};
 
@@ -122,7 +122,7 @@ impl Settings {
     /// The rows before an item's anchor that sampling it may read, or that are to be kept anyway.
     pub(crate) fn rows_kept_before_anchor(&self) -> u64 {
         let earlier_frames = self.choices.stacks.deepest().unwrap_or(1) as u64 - 1;
-        (self.windowing.prefix + earlier_frames).max(self.choices.history as u64)
+        (self.choices.items.steps_before_anchor() + earlier_frames).max(self.choices.history as u64)
     }
 
     /// The most items that the capacity can hold, if that is known before the steps are.

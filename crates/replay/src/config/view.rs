@@ -8,13 +8,21 @@
 //! | that window's first real step | -2 | repeat |
 //! | the rewards of a 3-step transition | 0 to 2 | zeros |
 //! | its next observation | 2 | repeat |
-//! | a stack of 4 frames, from each step that another view gives | -3 to 0 | repeat |
+//! | a chunk of 50 actions | 0 to 49 | repeat or zeros |
+//! | a stack of 4 frames, from each step that another view gives | -3 to 0 | repeat or zeros |
 
 use std::ops::Range;
 
-use super::keys::covers_key;
-use super::require_step_count;
-use crate::error::Result;
+/// What stands for a step that lies outside the episode, in a [`Stack`](crate::Stack) or at an [offset](crate::Offsets).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Padding {
+    /// The episode's nearest step.
+    #[default]
+    Repeat,
+    /// Zeros, `false` or empty strings.
+    Zeros,
+}
 
 /// The steps that one key is read at, for each anchor.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +54,15 @@ pub(crate) enum Edge {
     Repeat,
 }
 
+impl From<Padding> for Edge {
+    fn from(padding: Padding) -> Self {
+        match padding {
+            Padding::Repeat => Self::Repeat,
+            Padding::Zeros => Self::Zeros,
+        }
+    }
+}
+
 impl View {
     /// The anchor itself.
     pub(crate) fn anchor() -> Self {
@@ -58,7 +75,11 @@ impl View {
     }
 
     pub(crate) fn steps(offsets: Range<i64>, edge: Edge) -> Self {
-        Self { reach: Reach::Offsets(vec![offsets]), edge, has_axis: true }
+        Self::ranges(vec![offsets], edge)
+    }
+
+    pub(super) fn ranges(offsets: Vec<Range<i64>>, edge: Edge) -> Self {
+        Self { reach: Reach::Offsets(offsets), edge, has_axis: true }
     }
 
     pub(super) fn whole_episode() -> Self {
@@ -90,31 +111,5 @@ impl View {
             Reach::WholeEpisode => None,
             Reach::RandomFuture(_) => Some(1),
         }
-    }
-}
-
-/// Frame stacks: keys, or trees of keys, with their depths. A later entry overrides an earlier one.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Stacks(Vec<(String, usize)>);
-
-impl Stacks {
-    pub(crate) fn add(&mut self, keys: impl IntoIterator<Item = impl Into<String>>, depth: usize) {
-        self.0.extend(keys.into_iter().map(|key| (key.into(), depth)));
-    }
-
-    pub(crate) fn validate(&self) -> Result<()> {
-        self.0.iter().try_for_each(|(_, depth)| require_step_count("stack", *depth))
-    }
-
-    pub(crate) fn keys(&self) -> impl Iterator<Item = &String> {
-        self.0.iter().map(|(key, _)| key)
-    }
-
-    pub(crate) fn depth_of(&self, path: &str) -> Option<usize> {
-        self.0.iter().rev().find(|(key, _)| covers_key(key, path)).map(|(_, depth)| *depth)
-    }
-
-    pub(crate) fn deepest(&self) -> Option<usize> {
-        self.0.iter().map(|(_, depth)| *depth).max()
     }
 }

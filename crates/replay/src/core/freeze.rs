@@ -40,6 +40,7 @@ impl Core {
                 .map(StepPriorities::saved),
             limiter: state.limiter.as_ref().map(SamplesPerInsert::saved),
             counters: state.counters.into(),
+            sampler_seeds: state.sampler_seeds.saved(),
             ..format::Metadata::default()
         };
         let blobs = state.index.freeze(&mut saved)?;

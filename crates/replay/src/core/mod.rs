@@ -14,6 +14,7 @@ mod chunks;
 mod freeze;
 mod plan;
 mod restore;
+mod seeds;
 mod select;
 mod stats;
 mod updates;
@@ -25,7 +26,8 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::MutexGuard;
 pub(crate) use plan::{Lookup, Plan};
-use select::SamplerSeeds;
+use seeds::SamplerSeeds;
+pub(crate) use seeds::SeedTurn;
 pub(crate) use select::{Randomness, Request};
 use stats::Counters;
 pub use stats::{Stats, Usage};

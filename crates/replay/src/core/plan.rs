@@ -53,6 +53,11 @@ impl Lookup {
         place_in(&mut self.views, view)
     }
 
+    /// How many steps a view has for each anchor, unless that depends on the batch.
+    pub(crate) fn steps_in(&self, view: usize) -> Option<usize> {
+        self.views[view].len()
+    }
+
     pub(crate) fn add_cut_offs(&mut self, view: usize) {
         place_in(&mut self.views_of_flags, view);
     }
@@ -186,7 +191,7 @@ fn steps_of_view(
 }
 
 impl Plan {
-    pub(super) fn with(self, weights: Vec<f32>, permit: Option<ReadPermit>) -> Self {
+    pub(crate) fn with(self, weights: Vec<f32>, permit: Option<ReadPermit>) -> Self {
         Self { weights, permit, ..self }
     }
 
@@ -231,9 +236,8 @@ impl Plan {
         &self.weights
     }
 
-    /// Lets go of the chunks and lets updates go on, once the rows have been read.
-    pub(crate) fn release_rows(&mut self) {
-        self.permit = None;
-        self.chunks.clear();
+    /// What has kept updates out since the select, for whoever reads the rows.
+    pub(crate) fn take_permit(&mut self) -> Option<ReadPermit> {
+        self.permit.take()
     }
 }

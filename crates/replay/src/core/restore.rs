@@ -2,6 +2,7 @@
 
 use stepwell_streams::checkpoint::PartReader;
 
+use super::seeds::SamplerSeeds;
 use super::writers::NamedWriter;
 use super::{Core, State};
 use crate::error::{Error, Result};
@@ -42,6 +43,7 @@ impl Core {
             &Vec::from_iter(chunks.iter().map(|chunk| (chunk.lane, rows(chunk)))),
         )?;
         state.counters = saved.counters.into();
+        state.sampler_seeds = SamplerSeeds::restore(&saved.sampler_seeds);
         state
             .limiter
             .iter_mut()

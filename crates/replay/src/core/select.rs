@@ -11,7 +11,7 @@ use crate::index::Span;
 use crate::mem;
 use crate::sync::Deadline;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Request {
     pub items: usize,
     /// Whether it counts, is rate limited, and has the effects that sampling is set to have.
@@ -29,25 +29,7 @@ pub(crate) enum Randomness {
     },
 }
 
-/// Gives each sampler a seed that follows from when it is made, and not from how many were made before,
-/// so that a resumed run's later samplers are those of a run left alone.
-#[derive(Default)]
-pub(super) struct SamplerSeeds {
-    /// The number of steps added and items sampled when the last sampler was made.
-    clock: u64,
-    /// How many samplers were made while the clock stood there.
-    made: u64,
-}
-
 impl Core {
-    pub(crate) fn next_sampler_seed(&self) -> u64 {
-        let state = &mut *self.lock();
-        let clock = state.counters.inserts + state.counters.samples;
-        let earlier = if clock == state.sampler_seeds.clock { state.sampler_seeds.made } else { 0 };
-        state.sampler_seeds = SamplerSeeds { clock, made: earlier + 1 };
-        Rng::new(Rng::new(self.settings.choices().seed, !earlier).u64(), clock).u64()
-    }
-
     /// Refuses a batch that could never be drawn.
     pub(crate) fn check_request(&self, request: Request) -> Result<()> {
         let choices = self.settings.choices();
@@ -127,7 +109,8 @@ impl Core {
         Ok(is_allowed && state.index.len() >= self.items_needed(request))
     }
 
-    fn consumes(&self, request: Request) -> bool {
+    /// Whether its items are removed.
+    pub(crate) fn consumes(&self, request: Request) -> bool {
         request.is_training && self.settings.choices().remove_on_sample
     }
 

@@ -11,7 +11,6 @@ use super::shared::Shared;
 use crate::config::Stacks;
 use crate::error::{Error, Result, require};
 use crate::index::{Index, Span};
-use crate::sync::Deadline;
 
 /// About how many bytes are read and added at a time.
 const BLOCK_BYTES: usize = 4 << 20;
@@ -34,16 +33,15 @@ impl Shared {
         let mut plans = plans.into_iter().peekable();
         while let Some(&(_, Block { writer, .. })) = plans.peek() {
             let mut adder = Adder::for_copies(self)?;
-            while let Some((plan, block)) = plans.next_if(|(_, block)| block.writer == writer) {
+            while let Some((mut plan, block)) = plans.next_if(|(_, block)| block.writer == writer) {
                 if self.core().is_closed() {
                     return Err(Error::Closed);
                 } else if Interrupt::current().is_some_and(|interrupt| interrupt.is_raised()) {
                     return Err(Error::Interrupted);
                 }
-                let permit = other.core().read_permit(&Deadline::new(None))?;
-                let steps = gather(other, &reading, plan, Memory::StoreWherePossible)?
+                let steps = gather(other, &reading, &mut plan, Memory::StoreWherePossible)?
                     .with_new_rewards()?;
-                drop(permit);
+                drop(plan);
                 adder.add_steps(Input::new(&steps))?;
                 if block.ends_episode {
                     adder.end_episodes(&[true])?;

@@ -9,5 +9,5 @@ mod shared;
 mod update;
 
 pub(crate) use add::{Adder, Input};
-pub(crate) use read::{BatchStream, Direction, HeldSteps, Steps};
+pub(crate) use read::{BatchStream, Direction, HeldSteps, SampleOptions, Steps};
 pub(crate) use shared::{Blueprint, Shared};

@@ -6,7 +6,8 @@ use std::sync::{Arc, OnceLock};
 use stepwell_batch::Spec;
 use stepwell_streams::checkpoint::Lineage;
 
-use super::reading::Reading;
+use super::read::FailedBatches;
+use super::reading::{Reading, ReadingCache};
 use crate::config::{Choices, SamplesPerInsert, Settings};
 use crate::core::{Core, Usage};
 use crate::error::{Result, require};
@@ -55,6 +56,8 @@ impl Blueprint {
                 self.identity.unwrap_or_else(random),
             )?,
             item_reading: OnceLock::new(),
+            chosen_readings: ReadingCache::default(),
+            failed_batches: FailedBatches::default(),
             batch_pool: Pool::new(most_idle.map_or(SlabSizes::Snug, SlabSizes::Exact)),
             lineage,
         };
@@ -67,6 +70,8 @@ pub(crate) struct Shared {
     core: Core,
     /// How items are read, once the steps' spec is known.
     item_reading: OnceLock<Arc<Reading>>,
+    chosen_readings: ReadingCache,
+    failed_batches: FailedBatches,
     batch_pool: Arc<Pool>,
     lineage: Lineage,
 }
@@ -83,8 +88,21 @@ impl Shared {
         self.item_reading.get().map(|_| self.core.schema())
     }
 
-    pub(super) fn item_reading(&self) -> Option<&Arc<Reading>> {
-        self.item_reading.get()
+    /// How items are read with all keys, or with those `chosen`. `None` until the steps' spec is known.
+    pub(super) fn reading_of_items(
+        &self,
+        chosen: Option<&[String]>,
+    ) -> Result<Option<Arc<Reading>>> {
+        let (Some(schema), Some(keys)) = (self.schema(), chosen) else {
+            return Ok(self.item_reading.get().filter(|_| chosen.is_none()).cloned());
+        };
+        let make =
+            || Reading::of_items(schema, self.core.settings(), self.core.has_weights(), chosen);
+        self.chosen_readings.get_or_make(keys, make).map(Some)
+    }
+
+    pub(super) fn failed_batches(&self) -> &FailedBatches {
+        &self.failed_batches
     }
 
     pub(super) fn batch_pool(&self) -> &Arc<Pool> {
@@ -99,7 +117,8 @@ impl Shared {
     #[cold]
     pub(super) fn adopt(&self, spec: Spec) -> Result<&Schema> {
         let schema = Schema::new(spec, self.core.settings())?;
-        let reading = Reading::of_items(&schema, self.core.settings(), self.core.has_weights())?;
+        let reading =
+            Reading::of_items(&schema, self.core.settings(), self.core.has_weights(), None)?;
         self.core.check_budget(&schema)?;
         self.item_reading.get_or_init(|| {
             self.core.set_schema(schema);
@@ -113,6 +132,7 @@ impl Shared {
     }
 
     pub(crate) fn clear(&self) {
+        self.failed_batches.clear();
         self.core.clear();
         self.batch_pool.trim();
     }

@@ -8,6 +8,10 @@ use stepwell_streams::Interrupt;
 
 use crate::error::{Error, Result};
 
+/// How long a wait for another thread's copy lasts before it gives up. A sample with a timeout of zero
+/// should not fail because that thread happens to be at work.
+pub(super) const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+
 /// One call's allowance for waiting. It reads the clock only if the call does wait.
 pub(crate) struct Deadline {
     time_left: Option<Duration>,
@@ -79,6 +83,19 @@ impl<T: Send + 'static, const QUEUES: usize> Monitor<T, QUEUES> {
             return Ok(());
         }
         self.sleep(guard, queue, deadline, waiting_for, &is_ready)
+    }
+
+    /// Waits for what another thread is copying. Only if that takes long does `deadline` apply, or an interrupt.
+    pub(crate) fn wait_for_copy(
+        self: &Arc<Self>,
+        guard: &mut MutexGuard<'_, T>,
+        deadline: &mut Deadline,
+        waiting_for: &'static str,
+        is_ready: impl Fn(&T) -> bool,
+    ) -> Result<()> {
+        let mut patience = Deadline { time_left: Some(LEAST_PATIENCE), ..Deadline::never() };
+        self.wait(guard, 0, &mut patience, waiting_for, &is_ready)
+            .or_else(|_| self.wait(guard, 0, deadline, waiting_for, &is_ready))
     }
 
     #[cold]

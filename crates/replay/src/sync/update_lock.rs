@@ -5,14 +5,9 @@
 //! Readers that come during an update go before the next one, so neither side starves.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::monitor::{Deadline, Monitor};
+use super::monitor::{Deadline, LEAST_PATIENCE, Monitor};
 use crate::error::Result;
-
-/// The lock is held only for a copy, so a short timeout is not meant for it: a sample with a timeout of
-/// zero should not fail because another thread happens to be updating.
-const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(crate) struct UpdateLock(Arc<Monitor<Holders>>);
 

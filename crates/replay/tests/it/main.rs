@@ -6,6 +6,8 @@ mod errors;
 mod golden;
 mod items;
 mod model;
+mod offsets;
+mod outputs;
 mod saves;
 mod selectors;
 mod spy;

@@ -28,21 +28,29 @@ pub(crate) struct Span {
     first: Slot,
     len: u32,
     is_padding: bool,
+    /// Whether it stands in for a step outside the episode.
+    is_repeat: bool,
 }
 
 impl Span {
     #[inline(always)]
     pub(crate) fn of(slot: Slot) -> Self {
-        Self { first: slot, len: 1, is_padding: false }
+        Self { first: slot, len: 1, is_padding: false, is_repeat: false }
     }
 
     pub(crate) fn padding(len: u64) -> Self {
-        Self { first: Slot::new(0, 0), len: len as u32, is_padding: true }
+        Self { first: Slot::new(0, 0), len: len as u32, is_padding: true, is_repeat: false }
     }
 
     #[inline(always)]
     pub(crate) fn len(self) -> usize {
         self.len as usize
+    }
+
+    /// Whether its steps are those that were asked for, and neither padding nor repeats.
+    #[inline(always)]
+    pub(crate) fn is_real(self) -> bool {
+        !(self.is_padding || self.is_repeat)
     }
 
     /// Its first slot, unless it is padding.
@@ -149,7 +157,7 @@ impl Timeline {
         let fill = |spans: &mut Vec<Span>, count: i64, nearest: i64| match edge {
             _ if count == 0 => Ok(()),
             Edge::Repeat => {
-                let nearest = Span::of(self.slot(lane, row(nearest)));
+                let nearest = Span { is_repeat: true, ..Span::of(self.slot(lane, row(nearest))) };
                 (0..count).try_for_each(|_| mem::push(spans, nearest))
             }
             _ => mem::push(spans, Span::padding(count as u64)),

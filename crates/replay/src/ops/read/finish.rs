@@ -1,9 +1,8 @@
 //! What is computed for a gathered batch: ids, masks, flags, n-step sums and new goals.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use stepwell_batch::{Batch, DType, Element, Tensor, TensorSpec};
+use stepwell_batch::{Batch, DType, Element, Keys, Tensor, TensorSpec};
+use stepwell_streams::BoxError;
 
 use super::buffer::Buffer;
 use crate::config::Hindsight;
@@ -28,16 +27,12 @@ impl Float for f64 {
     }
 }
 
-pub(super) fn finish(reading: &Reading, plan: &Plan, buffers: &mut [Buffer]) {
+pub(super) fn finish(reading: &Reading, plan: &Plan, buffers: &mut [Buffer<'_>]) {
     for (output, buffer) in reading.outputs.iter().zip(&mut *buffers) {
         let spans = plan.spans(output.view);
         match output.source {
             Source::StepId => write_ids(spans, plan.first_ids(), cast_slice_mut(buffer.bytes())),
-            Source::Mask => buffer
-                .bytes()
-                .iter_mut()
-                .zip(are_real(spans))
-                .for_each(|(flag, is_real)| *flag = is_real.into()),
+            Source::Mask => write_mask(spans, buffer.bytes()),
             Source::Weight => buffer.bytes().copy_from_slice(cast_slice(plan.weights())),
             Source::Column(_) | Source::LookAhead => {}
         }
@@ -54,9 +49,16 @@ pub(super) fn finish(reading: &Reading, plan: &Plan, buffers: &mut [Buffer]) {
     }
 }
 
+fn write_mask(spans: &[Span], mut mask: &mut [u8]) {
+    for span in spans {
+        let own = mask.split_off_mut(..span.len()).expect("the spans fill the output");
+        own.fill(span.is_real().into());
+    }
+}
+
 /// For each step, whether it is not padding.
 fn are_real(spans: &[Span]) -> impl Iterator<Item = bool> {
-    spans.iter().flat_map(|span| std::iter::repeat_n(span.first().is_some(), span.len()))
+    spans.iter().flat_map(|span| std::iter::repeat_n(span.is_real(), span.len()))
 }
 
 fn write_ids(spans: &[Span], first_ids: &[[u64; 2]], mut ids: &mut [[u64; 2]]) {
@@ -71,7 +73,7 @@ fn write_ids(spans: &[Span], first_ids: &[[u64; 2]], mut ids: &mut [[u64; 2]]) {
 }
 
 /// Shows the ends of episodes that no stored flag shows, and applies DreamerV3's annotation.
-fn show_episode_edges(reading: &Reading, plan: &Plan, buffers: &mut [Buffer]) {
+fn show_episode_edges(reading: &Reading, plan: &Plan, buffers: &mut [Buffer<'_>]) {
     let Flags { is_first, is_last, truncated, are_of_windows_across_episodes } = reading.flags;
     let mut set = |flag: Option<usize>, place_of: &dyn Fn(usize, usize) -> Option<usize>| {
         let Some(output) = flag else { return };
@@ -111,7 +113,7 @@ fn look_ahead<T: Float>(
     reading: &Reading,
     outputs: &LookAhead,
     plan: &Plan,
-    buffers: &mut [Buffer],
+    buffers: &mut [Buffer<'_>],
 ) {
     let LookAhead { gamma, rewards_and_sum, terminated, discount } = *outputs;
     match rewards_and_sum {
@@ -155,7 +157,7 @@ fn relabelled_rows(reading: &Reading, outputs: &Relabelling, plan: &Plan) -> Vec
         .collect()
 }
 
-fn replace_goals(outputs: &Relabelling, rows: &[usize], plan: &Plan, buffers: &mut [Buffer]) {
+fn replace_goals(outputs: &Relabelling, rows: &[usize], plan: &Plan, buffers: &mut [Buffer<'_>]) {
     for &goal in &outputs.goals {
         let [reached, goal] =
             buffers.get_disjoint_mut([outputs.reached, goal]).expect("they are two outputs");
@@ -180,6 +182,8 @@ pub(in crate::ops) struct Gathered {
     batch: Batch,
     /// The function, the rewards' output, and the rows that have new goals.
     relabelled: Option<(Hindsight, usize, Vec<usize>)>,
+    /// The keys that the caller gets, if that is not all.
+    chosen_keys: Option<Keys>,
 }
 
 impl Gathered {
@@ -187,26 +191,46 @@ impl Gathered {
         let relabelled = |outputs: &Relabelling| {
             (outputs.hindsight.clone(), outputs.reward, relabelled_rows(reading, outputs, plan))
         };
-        Self { batch, relabelled: reading.relabelling.as_ref().map(relabelled) }
+        let relabelled = reading.relabelling.as_ref().map(relabelled);
+        Self { batch, relabelled, chosen_keys: reading.chosen_keys.clone() }
     }
 
-    pub(in crate::ops) fn with_new_rewards(self) -> Result<Batch> {
-        let Self { mut batch, relabelled: Some((hindsight, reward, rows)) } = self else {
-            return Ok(self.batch);
-        };
-        let failed = |error| Error::callback("the hindsight reward function", error);
-        let new = catch_unwind(AssertUnwindSafe(|| hindsight.rewards(&batch)));
-        let new = new
-            .unwrap_or_else(|panic| Err(Error::panic_message(&*panic).into()))
-            .map_err(failed)?;
-        let old = &mut batch.tensors_mut()[reward];
-        TensorSpec::from(&*old).check(&new).map_err(|error| failed(error.into()))?;
-        match old.dtype() {
-            DType::F32 => replace_rewards::<f32>(old, &new, &rows)?,
-            _ => replace_rewards::<f64>(old, &new, &rows)?,
-        }
-        Ok(batch)
+    pub(super) fn complete(batch: Batch) -> Self {
+        Self { batch, relabelled: None, chosen_keys: None }
     }
+
+    pub(super) fn lacks_rewards(&self) -> bool {
+        self.relabelled.is_some()
+    }
+
+    /// Takes the batch out. After an error it is still there.
+    pub(in crate::ops) fn with_new_rewards(&mut self) -> Result<Batch> {
+        if let Some((hindsight, reward, rows)) = &self.relabelled {
+            let new = hindsight.rewards(&self.batch).map_err(failure_of_rewards)?;
+            let old = &mut self.batch.tensors_mut()[*reward];
+            TensorSpec::from(&*old)
+                .check(&new)
+                .map_err(|error| failure_of_rewards(error.into()))?;
+            match old.dtype() {
+                DType::F32 => replace_rewards::<f32>(old, &new, rows)?,
+                _ => replace_rewards::<f64>(old, &new, rows)?,
+            }
+        }
+        let batch = std::mem::take(&mut self.batch);
+        let Some(keys) = self.chosen_keys.take() else { return Ok(batch) };
+        let tensors = keys.paths().iter().map(|path| batch.get(path).cloned());
+        let tensors = tensors.collect::<Result<_, _>>()?;
+        Ok(Batch::from_parts(keys, tensors)?)
+    }
+}
+
+/// A function that was interrupted in a wait of its own has not failed.
+fn failure_of_rewards(error: BoxError) -> Error {
+    let of_streams = matches!(error.downcast_ref(), Some(stepwell_streams::Error::Interrupted));
+    if of_streams || matches!(error.downcast_ref(), Some(Error::Interrupted)) {
+        return Error::Interrupted;
+    }
+    Error::callback("the hindsight reward function", error)
 }
 
 fn replace_rewards<T: Float>(old: &mut Tensor, new: &Tensor, rows: &[usize]) -> Result<()> {

@@ -8,11 +8,15 @@ mod ahead;
 mod buffer;
 mod finish;
 mod gather;
+mod join;
 mod positions;
 mod rows;
 mod sample;
+mod selected;
 mod stream;
 
 pub(super) use gather::{Memory, gather};
 pub(crate) use positions::{Direction, HeldSteps, Steps};
+pub(super) use sample::FailedBatches;
+pub(crate) use sample::SampleOptions;
 pub(crate) use stream::BatchStream;

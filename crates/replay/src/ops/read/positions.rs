@@ -13,7 +13,7 @@ use crate::index::{Span, Timeline};
 use crate::mem;
 use crate::ops::reading::Reading;
 use crate::ops::shared::Shared;
-use crate::sync::{Deadline, ReadPermit};
+use crate::sync::Deadline;
 
 /// Which steps to read.
 pub(crate) enum Steps<'a> {
@@ -34,7 +34,6 @@ pub(crate) struct HeldSteps {
     shared: Arc<Shared>,
     /// `None` if the replay had no spec.
     read: Option<(Reading, Plan)>,
-    permit: Option<ReadPermit>,
 }
 
 impl Steps<'_> {
@@ -75,15 +74,15 @@ impl Shared {
         stacks.validate()?;
         let Some(schema) = self.schema() else {
             steps.find(&Timeline::default())?;
-            return Ok(HeldSteps { shared: self.clone(), read: None, permit: None });
+            return Ok(HeldSteps { shared: self.clone(), read: None });
         };
         let reading = Reading::of_steps(schema, self.core().settings(), keys, stacks)?;
         let permit = self.core().read_permit(&Deadline::new(None))?;
         let mut plans = self
             .core()
             .resolve(reading.lookup(), |index| Ok(vec![(steps.find(index.timeline())?, ())]))?;
-        let read = plans.pop().map(|(plan, ())| (reading, plan));
-        Ok(HeldSteps { shared: self.clone(), read, permit })
+        let read = plans.pop().map(|(plan, ())| (reading, plan.with(Vec::new(), permit)));
+        Ok(HeldSteps { shared: self.clone(), read })
     }
 
     /// Each writer that has steps, with the range of their indices.
@@ -136,16 +135,13 @@ impl HeldSteps {
     }
 
     /// Lets updates go on until the steps are read.
-    pub(crate) fn allowing_updates(self) -> Self {
-        Self { permit: None, ..self }
+    pub(crate) fn allowing_updates(mut self) -> Self {
+        self.read.iter_mut().for_each(|(_, plan)| drop(plan.take_permit()));
+        self
     }
 
     pub(crate) fn read(self) -> Result<Batch> {
-        let Some((reading, plan)) = self.read else { return Ok(Batch::new()) };
-        let _no_updates = match self.permit {
-            Some(permit) => Some(permit),
-            None => self.shared.core().read_permit(&Deadline::new(None))?,
-        };
-        gather(&self.shared, &reading, plan, Memory::Pool { threads: 1 })?.with_new_rewards()
+        let Some((reading, mut plan)) = self.read else { return Ok(Batch::new()) };
+        gather(&self.shared, &reading, &mut plan, Memory::Pool { threads: 1 })?.with_new_rewards()
     }
 }

@@ -157,7 +157,7 @@ impl<'a> GroupRows<'a> {
         &self,
         runs: &[Run],
         outputs: &[(usize, Field)],
-        buffers: &mut [Buffer],
+        buffers: &mut [Buffer<'_>],
         pool: &Arc<Pool>,
     ) -> Result<()> {
         let mut done = 0;
@@ -189,7 +189,7 @@ fn split<'a>(
     rows: impl Iterator<Item = &'a [u8]> + Clone,
     first: usize,
     outputs: &[(usize, Field)],
-    buffers: &mut [Buffer],
+    buffers: &mut [Buffer<'_>],
 ) {
     for &(output, field) in outputs {
         copy::column_from_rows(

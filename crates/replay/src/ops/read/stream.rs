@@ -3,15 +3,16 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
-use stepwell_batch::Batch;
+use stepwell_batch::{Batch, Spec};
 use stepwell_streams::{PendingBatch, State};
 
 use super::ahead::{GatherThread, Pending};
-use super::gather::{Memory, gather};
-use crate::core::{Plan, Randomness, Request};
-use crate::error::require;
+use super::finish::Gathered;
+use super::sample::SampleOptions;
+use super::selected::{Selected, copy_into, is_tried_again};
+use crate::core::{Randomness, SeedTurn};
+use crate::error::{Result, require};
 use crate::ops::reading::Reading;
 use crate::ops::shared::Shared;
 use crate::sync::Deadline;
@@ -20,16 +21,16 @@ const MOST_AHEAD: usize = 1 << 16;
 
 /// What a `Sampler` has been told.
 pub(crate) struct StreamOptions {
-    pub request: Request,
+    pub batches: SampleOptions,
     pub seed: u64,
     pub ahead: usize,
-    pub threads: usize,
-    pub timeout: Option<Duration>,
 }
 
 pub(crate) struct BatchStream {
     shared: Arc<Shared>,
     options: StreamOptions,
+    /// Where its seed came from, until it loads a state.
+    turn: Option<SeedTurn>,
     draws: u64,
     /// Selected, and not yet handed out.
     in_flight: VecDeque<Arc<Pending>>,
@@ -38,12 +39,12 @@ pub(crate) struct BatchStream {
 
 impl BatchStream {
     pub(crate) fn new(shared: &Arc<Shared>, items: usize) -> Self {
-        let (request, seed) =
-            (Request { items, is_training: true }, shared.core().next_sampler_seed());
-        let options = StreamOptions { request, seed, ahead: 0, threads: 1, timeout: None };
+        let turn = shared.core().take_seed_turn();
+        let seed = turn.seed();
         Self {
             shared: shared.clone(),
-            options,
+            options: StreamOptions { batches: SampleOptions::new(items), seed, ahead: 0 },
+            turn: Some(turn),
             draws: 0,
             in_flight: VecDeque::new(),
             thread: GatherThread::default(),
@@ -54,62 +55,132 @@ impl BatchStream {
         &mut self.options
     }
 
+    pub(crate) fn batch_spec(&self) -> Result<Option<Spec>> {
+        self.shared.batch_spec(&self.options.batches)
+    }
+
+    pub(crate) fn next(&mut self) -> Result<Batch> {
+        // A loaded state's batches need no reading, and so no steps in the replay.
+        if self.shared.schema().is_none() && !self.in_flight.is_empty() {
+            return self.take_oldest(&mut Deadline::new(self.options.batches.timeout));
+        }
+        let (reading, mut deadline) = self.await_reading()?;
+        if self.gathers_when_asked() {
+            return self.draw(&reading, &mut deadline, Selected::take);
+        }
+        self.select_ahead(&reading, &mut deadline)?;
+        self.take_oldest(&mut deadline)
+    }
+
+    pub(crate) fn next_into(&mut self, out: &mut Batch) -> Result<()> {
+        let (reading, mut deadline) = self.await_reading()?;
+        reading.prepare(self.options.batches.request.items, out)?;
+        if self.gathers_when_asked() {
+            return self.draw(&reading, &mut deadline, |selected, shared, threads| {
+                selected.take_into(shared, threads, out)
+            });
+        }
+        self.select_ahead(&reading, &mut deadline)?;
+        let batch = self.take_oldest(&mut deadline)?;
+        // It may come from a state that was saved under other settings.
+        reading.check_shapes(self.options.batches.request.items, &batch)?;
+        copy_into(out, &batch)
+    }
+
+    fn await_reading(&self) -> Result<(Arc<Reading>, Deadline)> {
+        let StreamOptions { batches, ahead, .. } = &self.options;
+        require(*ahead <= MOST_AHEAD, "ahead", format_args!("at most {MOST_AHEAD}"), ahead)?;
+        self.shared.await_reading(batches, batches.keys.as_deref())
+    }
+
+    fn gathers_when_asked(&self) -> bool {
+        self.options.ahead == 0 && self.in_flight.is_empty()
+    }
+
     fn randomness(&self) -> Randomness {
         Randomness::OfSampler { seed: self.options.seed, draw: self.draws }
     }
 
-    pub(crate) fn next(&mut self) -> stepwell_streams::Result<Batch> {
-        let StreamOptions { request, ahead, threads, timeout, .. } = self.options;
-        require(ahead <= MOST_AHEAD, "ahead", format_args!("at most {MOST_AHEAD}"), ahead)?;
-        let mut deadline = Deadline::new(timeout);
-        if self.in_flight.is_empty() {
-            let (reading, plan) = self.shared.select(request, self.randomness(), &mut deadline)?;
-            self.draws += 1;
-            if ahead == 0 {
-                return Ok(gather(&self.shared, reading, plan, Memory::Pool { threads })?
-                    .with_new_rewards()?);
+    fn select(&mut self, reading: &Arc<Reading>, deadline: &mut Deadline) -> Result<Selected> {
+        let request = self.options.batches.request;
+        let selected = self.shared.select(request, reading, self.randomness(), deadline)?;
+        self.draws += 1;
+        Ok(selected)
+    }
+
+    /// Selects a batch and hands it over, all on this thread.
+    fn draw<T>(
+        &mut self,
+        reading: &Arc<Reading>,
+        deadline: &mut Deadline,
+        hand_over: impl FnOnce(&mut Selected, &Shared, usize) -> Result<T>,
+    ) -> Result<T> {
+        let SampleOptions { request, threads, .. } = self.options.batches;
+        let mut selected = self.select(reading, deadline)?;
+        hand_over(&mut selected, &self.shared, threads).inspect_err(|error| {
+            if is_tried_again(&self.shared, request, error) {
+                self.in_flight.push_back(Pending::new(&self.shared, threads, selected));
             }
-            self.launch(reading.clone(), plan);
+        })
+    }
+
+    /// Waits until one batch is on its way, and adds as many as may be selected without waiting.
+    fn select_ahead(&mut self, reading: &Arc<Reading>, deadline: &mut Deadline) -> Result<()> {
+        let SampleOptions { request, threads, .. } = self.options.batches;
+        if self.in_flight.is_empty() {
+            let selected = self.select(reading, deadline)?;
+            self.in_flight.push_back(self.thread.gather(&self.shared, threads, selected));
         }
         // An error here comes again, in its turn, once the batches before it are handed out.
-        while self.in_flight.len() <= ahead
-            && let Some(reading) = self.shared.item_reading().cloned()
+        while self.in_flight.len() <= self.options.ahead
             && let Ok(Some(plan)) = self.shared.core().try_select(
                 request,
                 self.randomness(),
                 reading.lookup(),
-                &deadline,
+                deadline,
             )
         {
             self.draws += 1;
-            self.launch(reading, plan);
+            let selected = Selected::Planned(reading.clone(), plan);
+            self.in_flight.push_back(self.thread.gather(&self.shared, threads, selected));
         }
-        self.in_flight.pop_front().expect("one was launched").wait()
+        Ok(())
     }
 
-    fn launch(&mut self, reading: Arc<Reading>, plan: Plan) {
-        let (shared, memory) =
-            (self.shared.clone(), Memory::Pool { threads: self.options.threads });
-        self.in_flight
-            .push_back(self.thread.gather(move || gather(&shared, &reading, plan, memory)));
+    fn take_oldest(&mut self, deadline: &mut Deadline) -> Result<Batch> {
+        let (batch, request) = (self.in_flight[0].batch(deadline), self.options.batches.request);
+        if !batch.as_ref().is_err_and(|error| is_tried_again(&self.shared, request, error)) {
+            self.in_flight.pop_front();
+        }
+        batch
     }
 
-    pub(crate) fn save(&self) -> stepwell_streams::Result<State> {
+    pub(crate) fn save(&self) -> State {
+        let SampleOptions { request, keys, .. } = &self.options.batches;
         let in_flight =
             self.in_flight.iter().map(|pending| pending.clone() as Arc<dyn PendingBatch>);
-        Ok(State::new("sampler")
-            .with_setting("items", self.options.request.items as u64)
+        let state = State::new("sampler")
+            .with_setting("items", request.items as u64)
             .with_number("seed", self.options.seed)
             .with_number("draws", self.draws)
-            .with_batches("ahead", in_flight))
+            .with_batches("ahead", in_flight);
+        let Some(mut keys) = keys.clone() else { return state };
+        keys.sort();
+        state.with_setting("keys", crc32c::crc32c(keys.join("//").as_bytes()).into())
     }
 
     pub(crate) fn load(&mut self, state: &State) -> stepwell_streams::Result<()> {
-        state.check_fits(&self.save()?)?;
+        state.check_fits(&self.save())?;
         let (seed, draws, ahead) =
             (state.number("seed")?, state.number("draws")?, state.batches("ahead")?);
+        // A sampler that is made only to stand in for a saved one must not change later samplers' seeds.
+        if let Some(turn) = self.turn.take().filter(|turn| self.draws == 0 && turn.seed() != seed) {
+            self.shared.core().give_seed_turn_back(turn);
+        }
         (self.options.seed, self.draws) = (seed, draws);
-        self.in_flight = ahead.into_iter().map(Pending::arrived).collect();
+        let complete = |batch| Selected::Gathered(Gathered::complete(batch));
+        self.in_flight =
+            ahead.into_iter().map(|batch| Pending::new(&self.shared, 1, complete(batch))).collect();
         Ok(())
     }
 }
@@ -117,7 +188,7 @@ impl BatchStream {
 impl fmt::Debug for BatchStream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sampler")
-            .field("items", &self.options.request.items)
+            .field("items", &self.options.batches.request.items)
             .field("draws", &self.draws)
             .field("ahead", &self.options.ahead)
             .finish()

@@ -1,15 +1,24 @@
 //! Which keys a batch has, and where each comes from. It is worked out once, not for each batch.
 
-use stepwell_batch::{DType, Keys, Spec, TensorSpec};
+mod cache;
+mod shapes;
+mod wanted;
 
-use crate::config::{Edge, Hindsight, Role, Settings, Stacks, View, contains_key};
+pub(super) use cache::ReadingCache;
+use stepwell_batch::{DType, Keys, Spec, TensorSpec};
+use wanted::{Wanted, float_reward, require_among};
+
+use crate::config::{Hindsight, Join, Role, Settings, Stacks, View, contains_key};
 use crate::core::Lookup;
-use crate::error::{Error, Result, require};
+use crate::error::{Result, require};
 use crate::mem::copy::Field;
 use crate::schema::{Schema, require_keys};
 
 pub(super) struct Reading {
+    /// The keys that are gathered.
     pub(super) keys: Keys,
+    /// Those that the caller gets, if others are gathered only to work these out.
+    pub(super) chosen_keys: Option<Keys>,
     /// One for each key, and after those the ones that only help to make others.
     pub(super) outputs: Vec<Output>,
     pub(super) passes: Vec<Pass>,
@@ -26,6 +35,7 @@ pub(super) struct Output {
     pub(super) has_time_axis: bool,
     /// Its dtype, and its shape for one step.
     pub(super) spec: TensorSpec,
+    pub(super) join: Option<Join>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -73,97 +83,65 @@ pub(super) struct Relabelling {
     pub(super) reward: usize,
 }
 
-/// A key that a batch is to have.
-struct Wanted {
-    path: String,
-    source: Source,
-    view: View,
-    spec: TensorSpec,
-}
-
-impl Wanted {
-    fn column(schema: &Schema, column: usize, view: View) -> Self {
-        let (path, spec) = (schema.path(column).to_owned(), schema.spec().leaves()[column].clone());
-        Self { path, source: Source::Column(column), view, spec }
-    }
-
-    /// A key that the replay makes itself.
-    fn made(schema: &Schema, path: &str, source: Source, view: View, dtype: DType) -> Result<Self> {
-        let expected =
-            "steps without this key, since batches get their own (`Builder::key` renames that)";
-        require(!schema.spec().keys().contains(path), path, expected, "steps with it")?;
-        let shape: &[usize] = if source == Source::StepId { &[2] } else { &[] };
-        Ok(Self { path: path.to_owned(), source, view, spec: TensorSpec::new(dtype, shape)? })
-    }
-}
-
 impl Reading {
-    /// For the replay's items.
+    /// For the replay's items, with all keys or with those `chosen`.
     pub(super) fn of_items(
         schema: &Schema,
         settings: &Settings,
         has_weights: bool,
+        chosen: Option<&[String]>,
     ) -> Result<Self> {
         let (items, stacks) = (&settings.choices().items, &settings.choices().stacks);
-        let (setting, listed) = items.listed_keys();
-        require_keys(schema.spec(), setting, listed)?;
-        let column = |(column, path): (usize, &String)| {
-            let role = settings.roles_of(path).find(|&role| role != Role::IsFirst);
-            Wanted::column(schema, column, items.view_of(path, role))
-        };
-        let mut wanted =
-            Vec::from_iter(schema.spec().keys().paths().iter().enumerate().map(column));
-        let made = |role, source, view, dtype| {
-            Wanted::made(schema, settings.key(role), source, view, dtype)
-        };
-        wanted.push(made(Role::StepId, Source::StepId, items.view(), DType::U64)?);
-        if settings.windowing().is_padded() {
-            wanted.push(made(Role::Mask, Source::Mask, items.view(), DType::Bool)?);
-        }
-        if has_weights {
-            wanted.push(made(Role::Weight, Source::Weight, View::anchor(), DType::F32)?);
-        }
-        if items.n_step().is_some() {
-            let terminated = settings.key(Role::Terminated);
-            let has_it = schema.column_of(Role::Terminated).is_some();
-            require(has_it, terminated, "this key, which `n_step` needs", "steps without it")?;
-            let dtype = float_reward(schema, settings, "n_step")?;
-            wanted.push(made(Role::Discount, Source::LookAhead, View::anchor(), dtype)?);
-            require_unstacked(stacks, [terminated, settings.key(Role::Reward)])?;
-        }
+        let mut wanted = wanted::of_items(schema, settings, has_weights)?;
+        let empty_trees = schema.spec().keys().reserved();
+        let paths = wanted.iter().map(|wanted| &wanted.path).chain(empty_trees);
+        require_among(paths, "keys", chosen.unwrap_or_default())?;
+        require(chosen != Some(&[]), "keys", "at least one", "none")?;
 
-        let mut reading = Self::new(schema, settings, items.view(), wanted, stacks)?;
+        let is_chosen = |path: &str| is_among(chosen, path);
+        let returned_keys = keys_of(&wanted, empty_trees, is_chosen)?;
+        let helpers = wanted::helpers(settings, is_chosen);
+        let is_gathered = |path: &str| {
+            is_chosen(path) || helpers.as_ref().is_none_or(|helpers| helpers.contains(&path))
+        };
+        let keys = keys_of(&wanted, empty_trees, is_gathered)?;
+        wanted.retain(|wanted| is_gathered(&wanted.path));
+
+        let mut reading = Self::new(schema, settings, items.view(), keys, wanted, stacks)?;
+        reading.chosen_keys = (returned_keys != reading.keys).then_some(returned_keys);
         reading.flags.are_of_windows_across_episodes = settings.windowing().crosses_episodes();
-        if let Some((_, gamma)) = items.n_step() {
+        if let Some((_, gamma)) =
+            items.n_step().filter(|_| is_gathered(settings.key(Role::Discount)))
+        {
+            require_unstacked(
+                stacks,
+                [settings.key(Role::Terminated), settings.key(Role::Reward)],
+            )?;
             reading.add_look_ahead(settings, gamma);
         }
-        if let Some(hindsight) = items.hindsight() {
+        if let Some(hindsight) = items.hindsight().filter(|_| helpers.is_none()) {
             reading.add_relabelling(schema, settings, hindsight)?;
         }
         reading.add_passes(schema, stacks)?;
         Ok(reading)
     }
 
-    /// For steps as they were added, of all keys or of those `chosen`.
+    /// For steps as they were added, with all keys or with those `chosen`.
     pub(super) fn of_steps(
         schema: &Schema,
         settings: &Settings,
         chosen: Option<&[String]>,
         stacks: &Stacks,
     ) -> Result<Self> {
-        let (paths, id_key) = (schema.spec().keys().paths(), settings.key(Role::StepId));
-        for key in chosen.unwrap_or_default().iter().filter(|key| *key != id_key) {
-            let is_stored = paths.iter().any(|path| contains_key(key, path));
-            require(is_stored, "keys", format_args!("some of {paths:?}"), format_args!("`{key}`"))?;
-        }
-        let mut wanted = Vec::from_iter(
-            (0..paths.len()).map(|column| Wanted::column(schema, column, View::anchor())),
-        );
-        wanted.push(Wanted::made(schema, id_key, Source::StepId, View::anchor(), DType::U64)?);
-        wanted.retain(|wanted| {
-            chosen.is_none_or(|keys| keys.iter().any(|key| contains_key(key, &wanted.path)))
-        });
-        let mut reading = Self::new(schema, settings, View::anchor(), wanted, stacks)?;
+        let mut wanted = wanted::of_steps(schema, settings)?;
+        let paths = wanted.iter().map(|wanted| &wanted.path);
+        require_among(paths, "keys", chosen.unwrap_or_default())?;
+        wanted.retain(|wanted| is_among(chosen, &wanted.path));
+        let stored_keys = schema.spec().keys();
+        let is_whole = wanted.len() >= stored_keys.len();
+        let keys = keys_of(&wanted, if is_whole { stored_keys.reserved() } else { &[] }, |_| true)?;
+
+        let mut reading = Self::new(schema, settings, View::anchor(), keys, wanted, stacks)?;
         // As in DreamerV3, such a replay's `is_last` shows a cut-off only inside a window.
         reading.flags.is_last.take_if(|_| settings.windowing().crosses_episodes());
         reading.add_passes(schema, stacks)?;
@@ -174,25 +152,18 @@ impl Reading {
         schema: &Schema,
         settings: &Settings,
         own_view: View,
+        keys: Keys,
         mut wanted: Vec<Wanted>,
         stacks: &Stacks,
     ) -> Result<Self> {
         require_keys(schema.spec(), "stack", stacks.keys())?;
-        let leaves = wanted
-            .iter()
-            .fold(Spec::builder(), |spec, wanted| spec.leaf(&wanted.path, DType::U8, &[]));
-        let stored_keys = schema.spec().keys();
-        let empty_trees =
-            stored_keys.reserved().iter().filter(|_| wanted.len() >= stored_keys.len());
-        let keys =
-            empty_trees.fold(leaves, |spec, path| spec.reserve(path)).build()?.keys().clone();
         wanted.sort_by_key(|wanted| keys.position(&wanted.path));
 
-        // A key has its role only where it is one value for each step of the item.
+        // A key has its role only where it is one value for each step that is read.
         let flag = |role| {
             let output = keys.position(settings.key(role))?;
             let Wanted { path, view, .. } = &wanted[output];
-            (stacks.depth_of(path).is_none() && view.has_axis() == own_view.has_axis())
+            (stacks.of(path).is_none() && (view.has_axis() || !own_view.has_axis()))
                 .then_some(output)
         };
         let [is_first, is_last, truncated] =
@@ -204,6 +175,7 @@ impl Reading {
             has_time_axis: view.has_axis(),
             view: lookup.add_view(view),
             spec,
+            join: None,
         };
         let outputs = Vec::from_iter(wanted.into_iter().map(output));
         [is_first, is_last, truncated]
@@ -212,6 +184,7 @@ impl Reading {
             .for_each(|flag| lookup.add_cut_offs(outputs[flag].view));
         Ok(Self {
             keys,
+            chosen_keys: None,
             outputs,
             passes: Vec::new(),
             lookup,
@@ -223,6 +196,10 @@ impl Reading {
 
     pub(super) fn lookup(&self) -> &Lookup {
         &self.lookup
+    }
+
+    pub(super) fn returned_keys(&self) -> &Keys {
+        self.chosen_keys.as_ref().unwrap_or(&self.keys)
     }
 
     fn output_of(&self, settings: &Settings, role: Role) -> usize {
@@ -239,6 +216,7 @@ impl Reading {
                 view: Lookup::OWN_VIEW,
                 has_time_axis: false,
                 spec,
+                join: None,
             };
             let rewards = std::mem::replace(&mut self.outputs[reward], sum);
             self.outputs.push(rewards);
@@ -267,14 +245,20 @@ impl Reading {
         }
         require_unstacked(
             &settings.choices().stacks,
-            [settings.key(Role::Reward), &goal_keys[0], &reached_key],
+            [settings.key(Role::Reward), &goal_keys[0], &goal_keys[1], &reached_key],
         )?;
 
         let source = Source::Column(
             schema.spec().keys().position(&reached_key).expect("it was found above"),
         );
         let view = self.lookup.add_view(hindsight.view());
-        self.outputs.push(Output { source, view, has_time_axis: false, spec: reached.clone() });
+        self.outputs.push(Output {
+            source,
+            view,
+            has_time_axis: false,
+            spec: reached.clone(),
+            join: None,
+        });
         let (reached, reward) = (self.outputs.len() - 1, self.output_of(settings, Role::Reward));
         self.relabelling =
             Some(Relabelling { hindsight: hindsight.clone(), reached, goals, reward });
@@ -285,14 +269,12 @@ impl Reading {
     fn add_passes(&mut self, schema: &Schema, stacks: &Stacks) -> Result<()> {
         for (number, output) in self.outputs.iter_mut().enumerate() {
             let Source::Column(column) = output.source else { continue };
-            let depth = stacks.depth_of(schema.path(column));
-            output.spec = TensorSpec::new(
-                output.spec.dtype(),
-                &[depth.as_slice(), output.spec.shape()].concat(),
-            )?;
+            let stack = stacks.of(schema.path(column));
+            if let Some(stack) = stack {
+                (output.spec, output.join) = stack.of_frames(schema.path(column), &output.spec)?;
+            }
             let Some((group, field)) = schema.place_of(column) else { continue };
-            let stack = depth
-                .map_or(View::anchor(), |depth| View::steps(1 - depth as i64..1, Edge::Repeat));
+            let stack = stack.map_or(View::anchor(), |stack| stack.view());
             let shared = schema
                 .shared_observations()
                 .iter()
@@ -311,24 +293,24 @@ impl Reading {
 }
 
 fn require_unstacked<const N: usize>(stacks: &Stacks, paths: [&str; N]) -> Result<()> {
-    let check = |path| {
-        require(stacks.depth_of(path).is_none(), path, "a key that is not stacked", "one that is")
-    };
+    let check =
+        |path| require(stacks.of(path).is_none(), path, "a key that is not stacked", "one that is");
     paths.into_iter().try_for_each(check)
 }
 
-/// The dtype of the rewards, which `setting` needs to be floats.
-fn float_reward(schema: &Schema, settings: &Settings, setting: &str) -> Result<DType> {
-    let key = settings.key(Role::Reward);
-    match schema.spec().get(key) {
-        Ok(leaf) if matches!(leaf.dtype(), DType::F32 | DType::F64) => Ok(leaf.dtype()),
-        other => {
-            let got = other.map_or("steps without it".to_owned(), TensorSpec::to_string);
-            Err(Error::invalid(
-                key,
-                format_args!("an f32 or f64 key, which `{setting}` needs"),
-                got,
-            ))
-        }
-    }
+/// Whether `path` is one of the `chosen` keys or in one of those trees. With no choice, every path is.
+fn is_among(chosen: Option<&[String]>, path: &str) -> bool {
+    chosen.is_none_or(|keys| keys.iter().any(|key| contains_key(key, path)))
+}
+
+/// The keys of those leaves and empty trees that are `kept`.
+fn keys_of(
+    leaves: &[Wanted],
+    empty_trees: &[String],
+    is_kept: impl Fn(&str) -> bool,
+) -> Result<Keys> {
+    let leaves = leaves.iter().map(|leaf| &leaf.path).filter(|path| is_kept(path));
+    let spec = leaves.fold(Spec::builder(), |spec, path| spec.leaf(path, DType::U8, &[]));
+    let empty_trees = empty_trees.iter().filter(|path| is_kept(path));
+    Ok(empty_trees.fold(spec, |spec, path| spec.reserve(path)).build()?.keys().clone())
 }
