@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use candle_core::Device;
 use candle_nn::{AdamW, Optimizer};
 use clap::Parser;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -167,7 +168,7 @@ impl Agent {
 
     /// The best action for each observation, or with chance `epsilon` a random one.
     fn act(&self, observations: &[f32], epsilon: f64, rng: &mut Rng) -> Result<Vec<u32>> {
-        let mut actions = self.best_actions(observations)?;
+        let mut actions = self.online.forward(&tensor(observations)?)?.argmax(1)?.to_vec1()?;
         for action in &mut actions {
             if rng.f64() < epsilon {
                 *action = rng.below(ACTIONS as u64) as u32;
@@ -176,23 +177,19 @@ impl Agent {
         Ok(actions)
     }
 
-    fn best_actions(&self, observations: &[f32]) -> Result<Vec<u32>> {
-        Ok(self.online.forward(observations)?.argmax(1)?.to_vec1()?)
-    }
-
     /// One update. Returns each transition's absolute error, its new priority.
     fn learn(&mut self, batch: &Batch) -> Result<Vec<f32>> {
-        let floats = |key| anyhow::Ok(tensor(batch.as_slice::<f32>(key)?)?);
+        let batch = batch.to_candle(&Device::Cpu)?;
         // The replay has looked ahead: `reward` is the n-step sum, `next/obs` the state after it,
         // and `discount` is γ to the number of steps, or 0 after termination.
-        let next = batch.as_slice("next/obs")?;
-        let next_value = of_actions(&self.target.forward(next)?, &self.best_actions(next)?)?;
+        let next_action = self.online.forward(&batch["next/obs"])?.argmax(1)?;
+        let next_value = of_actions(&self.target.forward(&batch["next/obs"])?, &next_action)?;
         let target =
-            (floats("reward")? * REWARD_SCALE)? + (floats("discount")? * next_value.detach())?;
+            (&batch["reward"] * REWARD_SCALE)? + (&batch["discount"] * next_value.detach())?;
 
-        let values = self.online.forward(batch.as_slice("obs")?)?;
-        let error = (of_actions(&values, batch.as_slice("action")?)? - target?)?;
-        self.optimizer.backward_step(&(error.sqr()? * floats("weight")?)?.mean_all()?)?;
+        let value = of_actions(&self.online.forward(&batch["obs"])?, &batch["action"])?;
+        let error = (value - target?)?;
+        self.optimizer.backward_step(&(error.sqr()? * &batch["weight"])?.mean_all()?)?;
         Ok(error.abs()?.to_vec1()?)
     }
 

@@ -28,8 +28,8 @@ impl Network {
     }
 
     /// From `[N, OBSERVATION]` to `[N, outputs]`.
-    pub(crate) fn forward(&self, observations: &[f32]) -> Result<Tensor> {
-        let mut x = tensor(observations)?.reshape(((), OBSERVATION))?;
+    pub(crate) fn forward(&self, observations: &Tensor) -> Result<Tensor> {
+        let mut x = observations.reshape(((), OBSERVATION))?;
         for (i, layer) in self.parameters.chunks(2).enumerate() {
             if i > 0 {
                 x = x.relu()?;
@@ -50,6 +50,6 @@ pub(crate) fn tensor<T: candle_core::WithDType>(values: &[T]) -> Result<Tensor> 
 }
 
 /// From `[N, ACTIONS]`, each row's entry for its action.
-pub(crate) fn of_actions(rows: &Tensor, actions: &[u32]) -> Result<Tensor> {
-    rows.gather(&tensor(actions)?.unsqueeze(1)?, 1)?.squeeze(1)
+pub(crate) fn of_actions(rows: &Tensor, actions: &Tensor) -> Result<Tensor> {
+    rows.gather(&actions.unsqueeze(1)?, 1)?.squeeze(1)
 }

@@ -16,6 +16,7 @@ mod progress;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use candle_core::Device;
 use candle_nn::ops::log_softmax;
 use candle_nn::{AdamW, Optimizer};
 use clap::Parser;
@@ -146,7 +147,8 @@ impl Agent {
 
     /// An action drawn for each observation, and its log-probability.
     fn act(&self, observations: &[f32], rng: &mut Rng) -> Result<(Vec<u32>, Vec<f32>)> {
-        let log_probs = log_softmax(&self.actor.forward(observations)?, 1)?.to_vec2::<f32>()?;
+        let log_probs =
+            log_softmax(&self.actor.forward(&tensor(observations)?)?, 1)?.to_vec2::<f32>()?;
         let draw = |log_probs: &Vec<f32>| {
             let mut left = rng.f64() as f32;
             let found = log_probs.iter().position(|log_prob| {
@@ -160,21 +162,20 @@ impl Agent {
     }
 
     fn values(&self, observations: &[f32]) -> Result<Vec<f32>> {
-        Ok(self.critic.forward(observations)?.flatten_all()?.to_vec1()?)
+        Ok(self.critic.forward(&tensor(observations)?)?.flatten_all()?.to_vec1()?)
     }
 
     fn learn(&mut self, steps: &Batch) -> Result<()> {
-        let floats = |key| anyhow::Ok(tensor(steps.as_slice::<f32>(key)?)?);
-        let (observations, advantage) = (steps.as_slice("obs")?, floats("advantage")?);
+        let steps = steps.to_candle(&Device::Cpu)?;
+        let (observations, advantage) = (&steps["obs"], &steps["advantage"]);
 
         let log_probs = log_softmax(&self.actor.forward(observations)?, 1)?;
-        let ratio =
-            (of_actions(&log_probs, steps.as_slice("action")?)? - floats("log_prob")?)?.exp()?;
-        let clipped = (ratio.clamp(1.0 - CLIP, 1.0 + CLIP)? * &advantage)?;
-        let objective = (ratio * &advantage)?.minimum(&clipped)?.mean_all()?;
+        let ratio = (of_actions(&log_probs, &steps["action"])? - &steps["log_prob"])?.exp()?;
+        let clipped = (ratio.clamp(1.0 - CLIP, 1.0 + CLIP)? * advantage)?;
+        let objective = (ratio * advantage)?.minimum(&clipped)?.mean_all()?;
         self.optimizers[0].backward_step(&objective.neg()?)?;
 
-        let error = (self.critic.forward(observations)?.squeeze(1)? - floats("return")?)?;
+        let error = (self.critic.forward(observations)?.squeeze(1)? - &steps["return"])?;
         Ok(self.optimizers[1].backward_step(&error.sqr()?.mean_all()?)?)
     }
 }

@@ -56,9 +56,19 @@ mod candle {
             back,
             batch.exclude(["reserved"]).unwrap().cast(DType::Bool, DType::U8).unwrap()
         );
+    }
+
+    #[test]
+    fn other_integers_keep_their_values_and_step_ids_their_bits() {
+        let sampled =
+            batch! { "a" => -3i8, "b" => u16::MAX, "c" => 7u64, "step_id" => [[u64::MAX, 5]] };
         assert_eq!(
-            message(batch! { "x" => 1u64 }.to_candle(&Device::Cpu)),
-            "`x`: candle has no dtype u64"
+            Batch::from_candle(&sampled.to_candle(&Device::Cpu).unwrap()).unwrap(),
+            batch! { "a" => -3i16, "b" => 65_535u32, "c" => 7i64, "step_id" => [[-1i64, 5]] }
+        );
+        assert_eq!(
+            message(batch! { "x" => 1u64 << 63 }.to_candle(&Device::Cpu)),
+            "`x`: candle has no u64, and 9223372036854775808 is no i64"
         );
     }
 
