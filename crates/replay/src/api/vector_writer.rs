@@ -99,6 +99,25 @@ impl VectorWriter {
         self.0.add_vector_step(step.into().0)
     }
 
+    /// Adds a rollout, `[T, N, ...]`, as one [`add`](Self::add) for each time step would. A mask, final
+    /// observations and priorities have both those axes too, the slices in row-major order.
+    ///
+    /// All steps are checked before any goes in, and a rate limit lets all through once it lets the first. If
+    /// memory, the disk or the timeout gives out later, [`Error::Partial`](crate::Error::Partial) counts the
+    /// time steps that went in.
+    ///
+    /// ```
+    /// use stepwell_replay::{Autoreset, Replay, batch};
+    ///
+    /// let replay = Replay::builder().build()?;
+    /// replay.vector_writer(2, Autoreset::Disabled).add_many(&batch! { "x" => [[0u8, 10], [1, 11], [2, 12]] })?;
+    /// assert_eq!(replay.positions().all()?.as_slice::<u8>("x")?, [0, 1, 2, 10, 11, 12]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn add_many<'a>(&mut self, steps: impl Into<VectorStep<'a>>) -> Result<()> {
+        self.0.add_vector_steps(steps.into().0)
+    }
+
     /// Ends the episodes in progress where `mask` is true. Call it when you reset those environments
     /// yourself without their having ended, or under [`Autoreset::NextStep`] at any time.
     pub fn end_episodes(&mut self, mask: &[bool]) -> Result<()> {

@@ -66,6 +66,22 @@ impl Writer {
         self.0.add_one_step(step, Some(priority))
     }
 
+    /// Like [`add`](Self::add) or [`add_with_priority`](Self::add_with_priority), for a step that is in no
+    /// [`Batch`]: the row-major bytes of each key, in the order of the replay's [spec](Replay::spec), which has
+    /// no strings. Sizes are checked, but bytes do not tell their dtype.
+    ///
+    /// ```
+    /// use stepwell_replay::{Replay, batch};
+    ///
+    /// let replay = Replay::builder().spec(batch! { "action" => 0u8, "reward" => 0.0f32 }.spec()).build()?;
+    /// replay.writer().add_bytes(&[&[3], &0.5f32.to_le_bytes()], None)?;
+    /// assert_eq!(replay.sample(1)?.as_slice::<f32>("reward")?, [0.5]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn add_bytes(&mut self, values: &[&[u8]], priority: Option<f64>) -> Result<()> {
+        self.0.add_bytes(values, priority)
+    }
+
     /// Adds the steps along the first axis of `steps`, as one [`add`](Self::add) for each would.
     ///
     /// All are checked before any goes in, and a rate limit lets all through once it lets the first.

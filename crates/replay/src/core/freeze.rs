@@ -1,10 +1,10 @@
 //! Taking a snapshot: describing the replay at one moment, for a save that then runs in the background.
 //!
 //! 1. Wait for any update in progress, and take the lock.
-//! 2. The index describes its lanes, and copies its tables.
+//! 2. The index describes its lanes, and shares its tables: `mem/table.rs` has a worked case.
 //! 3. Each chunk divides its rows into pieces. Those that an earlier save has written are only named, and
 //!    the others hold on to their segments: `store/pieces.rs` has a worked case.
-//! 4. Let go of the lock. Adds, samples and updates go on, while the save writes the pieces.
+//! 4. Let go of the lock. Adds, samples and updates go on, while the save writes the pieces and tables.
 
 use stepwell_streams::checkpoint::Snapshot;
 
@@ -13,14 +13,11 @@ use crate::config::{SamplesPerInsert, StepPriorities};
 use crate::error::Result;
 use crate::format;
 use crate::schema::Schema;
-use crate::store::UnsavedPieces;
+use crate::store::Save;
 use crate::sync::Deadline;
 
 impl Core {
-    pub(crate) fn freeze(
-        &self,
-        snapshot: &mut Snapshot<'_>,
-    ) -> Result<(format::Metadata, format::IndexBlobs, UnsavedPieces)> {
+    pub(crate) fn freeze(&self, snapshot: &mut Snapshot<'_>) -> Result<format::Metadata> {
         let _no_updates = self.read_permit(&Deadline::never())?;
         let state = &mut *self.lock();
         let schema = self.schema.get();
@@ -43,17 +40,20 @@ impl Core {
             sampler_seeds: state.sampler_seeds.saved(),
             ..format::Metadata::default()
         };
-        let blobs = state.index.freeze(&mut saved)?;
+        let tables = state.index.freeze(&mut saved)?;
         for (name, named) in &state.named_writers {
-            for &lane in &named.lanes {
-                let writer = state.index.timeline().writer_of(lane);
-                let place = saved.lanes.partition_point(|lane| lane.writer < writer);
-                saved.lanes[place].name = Some(name.clone());
-            }
+            saved.named_writers.extend(named.lanes.first().map(|&first| format::NamedWriter {
+                name: name.clone(),
+                writer: state.index.timeline().writer_of(first),
+                environments: named.lanes.len(),
+            }));
         }
-        let freeze =
-            |schema| state.store.freeze(schema, self.storage.save_buffer(), snapshot, &mut saved);
-        let unsaved = schema.map(freeze).unwrap_or_default();
-        Ok((saved, blobs, unsaved))
+        let mut save = Save::new(snapshot, self.storage.save_buffer(), &mut state.blobs_named);
+        if let Some(schema) = schema {
+            state.store.freeze(schema, &mut save, &mut saved);
+        }
+        saved.tables = tables.iter().map(|(name, table)| (*name, save.add_table(table))).collect();
+        saved.blobs_named = state.blobs_named;
+        Ok(saved)
     }
 }

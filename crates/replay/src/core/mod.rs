@@ -66,6 +66,12 @@ struct State {
     /// The items that each waiting sampler needs.
     items_awaited: Vec<usize>,
     sampler_seeds: SamplerSeeds,
+    /// How many blobs the saves have numbered.
+    blobs_named: u64,
+    /// See [`Budget::unfilled_tables`].
+    unfilled_tables_bytes: usize,
+    /// What chunks and their bookkeeping took when the system was last asked for headroom.
+    bytes_with_headroom: usize,
     is_closed: bool,
 }
 
@@ -129,6 +135,11 @@ impl Core {
             named_writers: BTreeMap::new(),
             items_awaited: Vec::new(),
             sampler_seeds: SamplerSeeds::default(),
+            blobs_named: 0,
+            unfilled_tables_bytes: settings
+                .memory_budget()
+                .map_or(0, |bytes| Budget::new(bytes).unfilled_tables()),
+            bytes_with_headroom: 0,
             is_closed: false,
         };
         Ok(Self {

@@ -1,18 +1,23 @@
 //! Opening and closing writers, and publishing their steps.
 
+use std::ops::Range;
+
 use super::{ADDERS, Core, Locked, SAMPLERS, State};
 use crate::config::SamplesPerInsert;
 use crate::error::{Error, Result, require};
-use crate::index::{LaneId, NewStep};
+use crate::index::{LaneId, NewSteps};
 use crate::mem;
 use crate::schema::Schema;
 use crate::store::OpenChunk;
 use crate::sync::Deadline;
 
-/// What a writer has, with one entry in each list for each of its environments.
-#[derive(Default)]
+/// A writer of fewer environments takes so little memory that the system is not asked for it first.
+const MANY_ENVIRONMENTS: usize = 64;
+
 pub(crate) struct OpenWriter {
+    /// One for each environment.
     pub lanes: Vec<LaneId>,
+    /// One for each environment, or one that they share.
     pub chunks: Vec<Option<OpenChunk>>,
 }
 
@@ -20,6 +25,17 @@ pub(super) struct NamedWriter {
     pub(super) lanes: Vec<LaneId>,
     /// Its chunks, from a restore until the user asks for the writer.
     pub(super) unclaimed_chunks: Option<Vec<Option<OpenChunk>>>,
+}
+
+impl State {
+    /// The chunks of a writer that is being restored.
+    pub(super) fn unclaimed_chunks(&mut self, name: &str) -> &mut Vec<Option<OpenChunk>> {
+        self.named_writers
+            .get_mut(name)
+            .expect("it is resumed")
+            .unclaimed_chunks
+            .get_or_insert_default()
+    }
 }
 
 impl Core {
@@ -40,13 +56,15 @@ impl Core {
             let chunks = named.unclaimed_chunks.take().unwrap_or_default();
             return Ok(OpenWriter { lanes: named.lanes.clone(), chunks });
         }
-        let chunks = mem::collect((0..environments).map(|_| None))?;
+        if environments >= MANY_ENVIRONMENTS {
+            mem::require_headroom(environments.saturating_mul(state.index.lane_bytes()))?;
+        }
         let lanes = mem::collect((0..environments).map(|_| state.index.open_lane()))?;
         if let Some(name) = name {
             let named = NamedWriter { lanes: lanes.clone(), unclaimed_chunks: None };
             state.named_writers.insert(name.to_owned(), named);
         }
-        Ok(OpenWriter { lanes, chunks })
+        Ok(OpenWriter { lanes, chunks: vec![None] })
     }
 
     /// Closes a writer whose chunks have been sealed.
@@ -129,14 +147,29 @@ impl Publishing<'_> {
         chunk.publish(self.schema, &mut self.locked.store, end);
     }
 
+    /// Says whose the rows are that were just published in a shared chunk.
+    pub(crate) fn publish_owners(
+        &mut self,
+        chunk: &OpenChunk,
+        environments: impl Iterator<Item = Range<usize>>,
+    ) {
+        self.locked.store.add_owners(chunk.number(), environments);
+    }
+
+    /// The most steps that [`Self::publish_steps`] takes.
     #[inline(always)]
-    pub(crate) fn publish_step(&mut self, step: NewStep) {
+    pub(crate) fn most_steps_at_once(&self) -> usize {
+        self.locked.index.most_steps_at_once()
+    }
+
+    #[inline(always)]
+    pub(crate) fn publish_steps(&mut self, steps: NewSteps<'_>, reward_of: impl Fn(usize) -> f64) {
         let state = &mut *self.locked;
-        state.counters.inserts += 1;
+        state.counters.inserts += steps.lanes.len() as u64;
         if let Some(limiter) = &mut state.limiter {
-            limiter.insert();
+            steps.lanes.iter().for_each(|_| limiter.insert());
         }
-        state.index.append(step);
+        state.index.append(steps, reward_of);
     }
 
     #[inline(always)]

@@ -1,40 +1,91 @@
 //! New steps, and the items and episodes that they complete.
 
 use super::{Index, LaneId};
-use crate::id::Location;
+use crate::id::{ItemId, Location};
 
-/// What the index needs to know of a step.
+/// So many lanes' entries stay in the nearest cache from one pass over them to the next.
+const MOST_STEPS_AT_ONCE: usize = 128;
+
+/// The next step of each of some lanes, stored in consecutive rows.
 #[derive(Clone, Copy)]
-pub(crate) struct NewStep {
-    pub lane: LaneId,
+pub(crate) struct NewSteps<'a> {
+    pub lanes: &'a [LaneId],
+    /// That of the first.
     pub location: Location,
+    /// Whether the first starts an episode. No other does.
     pub starts_episode: bool,
+    /// Whether the last ends an episode. No other does.
     pub ends_episode: bool,
-    pub reward: f64,
-    pub priority: Option<f64>,
+    pub priorities: Option<&'a [f64]>,
 }
 
 impl Index {
-    /// Records a lane's next step, and evicts what no longer fits.
+    /// The most steps that [`Self::append`] takes.
+    ///
+    /// It evicts only after the last of them. That makes no difference where each step is an item, but
+    /// a longer window could be completed although its first step should already have gone.
     #[inline(always)]
-    pub(crate) fn append(&mut self, step: NewStep) {
-        let NewStep { lane, priority, .. } = step;
-        if step.starts_episode {
-            self.cut_off_episode(lane);
+    pub(crate) fn most_steps_at_once(&self) -> usize {
+        if self.windowing.every_step_is_an_item() { MOST_STEPS_AT_ONCE } else { 1 }
+    }
+
+    /// Records steps, whose rewards `reward_of` gives by their place, and evicts what no longer fits.
+    #[inline(always)]
+    pub(crate) fn append(&mut self, steps: NewSteps<'_>, reward_of: impl Fn(usize) -> f64) {
+        match *steps.lanes {
+            // A copy for one step, in which the loops fall away.
+            [lane] => self.append_in_passes(NewSteps { lanes: &[lane], ..steps }, reward_of),
+            _ => self.append_several(steps, reward_of),
         }
-        let (row, slot) = self.timeline.push_step(lane, step.location, step.starts_episode);
+    }
+
+    #[inline(never)]
+    fn append_several(&mut self, steps: NewSteps<'_>, reward_of: impl Fn(usize) -> f64) {
+        self.append_in_passes(steps, reward_of);
+    }
+
+    /// Each part of the index takes all the steps in one short loop.
+    #[inline(always)]
+    fn append_in_passes(&mut self, steps: NewSteps<'_>, reward_of: impl Fn(usize) -> f64) {
+        let NewSteps { lanes, priorities, .. } = steps;
+        let priority_of = |place: usize| priorities.map(|priorities| priorities[place]);
+        if steps.starts_episode {
+            self.cut_off_episode(lanes[0]);
+        }
+        let slots = &mut self.new_slots[..lanes.len()];
+        self.timeline.push_steps(lanes, steps.location, steps.starts_episode, slots);
+        self.eviction.add_steps(lanes);
+        self.episodes.count_steps(lanes, reward_of);
+        if self.windowing.every_step_is_an_item()
+            && !self.windowing.is_online()
+            && self.masses.is_none()
+        {
+            self.items.insert(lanes, slots, priorities);
+            self.eviction.add_items(lanes);
+        } else {
+            (0..lanes.len())
+                .for_each(|place| self.complete_window(lanes[place], priority_of(place)));
+        }
+        if steps.ends_episode {
+            self.end_episode(lanes[lanes.len() - 1], priority_of(lanes.len() - 1));
+        }
+        self.enforce_capacity(lanes);
+    }
+
+    pub(super) fn room_for_new_slots() -> Box<[ItemId]> {
+        [ItemId::from_index(0); MOST_STEPS_AT_ONCE].into()
+    }
+
+    /// Counts the lane's newest step toward its next window, and makes that an item if it is whole.
+    #[inline]
+    fn complete_window(&mut self, lane: LaneId, priority: Option<f64>) {
+        let row = self.timeline.rows(lane).end - 1;
         if let Some(masses) = &mut self.masses {
-            masses.set_priority(&self.timeline, slot, priority);
+            masses.set_priority(&self.timeline, self.timeline.slot(lane, row), priority);
         }
-        self.eviction.add_step(lane);
-        self.episodes.count_step(lane, step.reward);
         if let Some(anchor) = self.next_windows.count_step(&self.timeline, lane, row) {
             self.insert_item(lane, anchor, priority);
         }
-        if step.ends_episode {
-            self.end_episode(lane, priority);
-        }
-        self.enforce_capacity(lane);
     }
 
     /// Ends the lane's episode, if it is in one, although no flag said so.
@@ -43,7 +94,7 @@ impl Index {
         if self.episodes.is_in_episode(lane) {
             self.timeline.cut_off(lane);
             self.end_episode(lane, None);
-            self.enforce_capacity(lane);
+            self.enforce_capacity(&[lane]);
         }
     }
 
@@ -60,8 +111,9 @@ impl Index {
     #[inline(always)]
     pub(super) fn insert_item(&mut self, lane: LaneId, anchor: u64, priority: Option<f64>) {
         let priority = self.priority_from_steps(lane, anchor).or(priority);
-        self.items.insert(lane, self.timeline.slot(lane, anchor), priority);
-        self.eviction.add_item(lane);
+        let item = self.timeline.slot(lane, anchor).into();
+        self.items.insert(&[lane], &[item], priority.as_ref().map(std::slice::from_ref));
+        self.eviction.add_items(&[lane]);
         if self.windowing.is_online() {
             self.online.offer(&self.timeline, &self.items, lane, anchor);
         }

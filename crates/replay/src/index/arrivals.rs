@@ -1,8 +1,8 @@
 //! The order in which the lanes' steps, or their items, arrived.
 
-use std::collections::VecDeque;
-
 use super::timeline::{LaneId, PerLane};
+use crate::format::LaneRun;
+use crate::mem::{Frozen, Table};
 
 /// A queue with an entry for each arrival, which names only its lane: a lane always loses its oldest, so
 /// that is the one meant. One writer, or writers that take turns, cost next to nothing.
@@ -10,7 +10,9 @@ use super::timeline::{LaneId, PerLane};
 /// What is removed out of turn leaves a *stale* entry, which is skipped when it gets to the front.
 #[derive(Default)]
 pub(super) struct Arrivals {
-    runs: VecDeque<LaneRun>,
+    /// Those before `front` are empty.
+    runs: Table<LaneRun>,
+    front: usize,
     entries: usize,
     /// How many of each lane's oldest entries are stale. They outlive the lane, and precede the entries of
     /// the next one with its id.
@@ -18,19 +20,26 @@ pub(super) struct Arrivals {
     stale_entries: usize,
 }
 
-/// The lanes `first`, `first + stride`, and so on, where the stride is 0 or 1.
+/// Consecutive entries: of one lane, or of one lane after another.
 #[derive(Clone, Copy)]
-struct LaneRun {
-    first: u32,
-    count: u16,
-    stride: u16,
-}
+pub(super) struct Turns(LaneRun);
 
-impl LaneRun {
-    fn lanes(self) -> impl Iterator<Item = LaneId> {
-        let number =
-            move |turn: u16| self.first.wrapping_add(u32::from(self.stride) * u32::from(turn));
-        (0..self.count).map(number).map(LaneId::from_number)
+impl Turns {
+    #[inline(always)]
+    pub(super) fn one(lane: LaneId) -> Self {
+        Self(LaneRun { first: lane.number(), count: 1, stride: 0 })
+    }
+
+    #[inline(always)]
+    pub(super) fn first(self) -> LaneId {
+        LaneId::from_number(self.0.first)
+    }
+
+    #[inline(always)]
+    pub(super) fn lanes(self) -> impl Iterator<Item = LaneId> {
+        let LaneRun { first, count, stride } = self.0;
+        (0..u32::from(count))
+            .map(move |turn| LaneId::from_number(first.wrapping_add(u32::from(stride) * turn)))
     }
 }
 
@@ -39,35 +48,56 @@ impl Arrivals {
         self.stale_in_lane.get_or_default(lane);
     }
 
+    pub(super) fn memory_bytes(&self) -> usize {
+        self.runs.memory_bytes()
+    }
+
+    /// Adds an entry for each of `lanes`, which are fewer than 65,536.
     #[inline(always)]
-    pub(super) fn push(&mut self, lane: LaneId) {
-        let lane = lane.number();
-        self.entries += 1;
-        if let Some(run) = self.runs.back_mut() {
-            if run.count == 1 {
-                run.stride = u16::from(lane != run.first);
-            }
-            if lane == run.first + u32::from(run.stride * run.count) && run.count < u16::MAX {
-                run.count += 1;
+    pub(super) fn push(&mut self, lanes: &[LaneId]) {
+        let first = lanes[0].number();
+        let numbered = lanes.iter().zip(first..);
+        if numbered.fold(true, |all, (lane, number)| all & (lane.number() == number)) {
+            self.push_run(LaneRun { first, count: lanes.len() as u16, stride: 1 });
+        } else {
+            lanes.iter().for_each(|&lane| self.push_run(Turns::one(lane).0));
+        }
+    }
+
+    #[inline(always)]
+    fn push_run(&mut self, new: LaneRun) {
+        self.entries += usize::from(new.count);
+        if self.front < self.runs.len() {
+            let place = self.runs.len() - 1;
+            let last = &mut self.runs[place];
+            let stride =
+                if last.count == 1 { u16::from(new.first != last.first) } else { last.stride };
+            if new.first == last.first + u32::from(stride * last.count)
+                && (new.count == 1 || new.stride == stride)
+                && let Some(count) = last.count.checked_add(new.count)
+            {
+                (last.count, last.stride) = (count, stride);
                 return;
             }
         }
-        self.runs.push_back(LaneRun { first: lane, count: 1, stride: 0 });
+        self.runs.push(new);
     }
 
-    /// The lane of the oldest arrival that is still held.
+    /// Some of the oldest arrivals that are still held: one at least, and no more than `most`.
     #[inline(always)]
-    pub(super) fn oldest(&self) -> Option<LaneId> {
-        self.runs.front().map(|run| LaneId::from_number(run.first))
+    pub(super) fn oldest(&self, most: usize) -> Option<Turns> {
+        let run = self.runs.get(self.front)?;
+        let count = if self.stale_entries == 0 { most.min(run.count.into()) } else { 1 };
+        Some(Turns(LaneRun { count: count as u16, ..*run }))
     }
 
-    /// Takes note that the lane has lost its oldest.
+    /// Takes note that each lane has lost its oldest. The `turns` are one, or come from [`Self::oldest`].
     #[inline(always)]
-    pub(super) fn remove(&mut self, lane: LaneId) {
-        if self.stale_entries == 0 && self.oldest() == Some(lane) {
-            self.pop();
+    pub(super) fn remove(&mut self, turns: Turns) {
+        if self.stale_entries == 0 && self.runs[self.front].first == turns.0.first {
+            self.pop(turns.0.count);
         } else {
-            self.remove_out_of_turn(lane);
+            self.remove_out_of_turn(turns.first());
         }
     }
 
@@ -75,8 +105,8 @@ impl Arrivals {
     fn remove_out_of_turn(&mut self, lane: LaneId) {
         self.stale_in_lane[lane] += 1;
         self.stale_entries += 1;
-        while self.oldest().is_some_and(|oldest| self.take_if_stale(oldest)) {
-            self.pop();
+        while self.oldest(1).is_some_and(|oldest| self.take_if_stale(oldest.first())) {
+            self.pop(1);
         }
         if self.stale_entries > self.entries / 2 + 1024 {
             self.drop_stale_entries();
@@ -91,58 +121,73 @@ impl Arrivals {
     }
 
     #[inline(always)]
-    fn pop(&mut self) {
-        let run = self.runs.front_mut().expect("there is an oldest");
-        self.entries -= 1;
-        run.first += u32::from(run.stride);
-        run.count -= 1;
-        if run.count == 0 {
-            self.runs.pop_front();
+    fn pop(&mut self, count: u16) {
+        let run = &mut self.runs[self.front];
+        self.entries -= usize::from(count);
+        run.first += u32::from(run.stride * count);
+        run.count -= count;
+        self.front += usize::from(run.count == 0);
+        if self.front == Table::<LaneRun>::BLOCK_LEN {
+            self.runs.drop_first_block();
+            self.front = 0;
         }
     }
 
     fn drop_stale_entries(&mut self) {
-        self.entries = 0;
-        for lane in std::mem::take(&mut self.runs).into_iter().flat_map(LaneRun::lanes) {
+        (self.entries, self.front) = (0, 0);
+        for lane in std::mem::take(&mut self.runs).iter().map(Turns).flat_map(Turns::lanes) {
             if !self.take_if_stale(lane) {
-                self.push(lane);
+                self.push(&[lane]);
             }
         }
     }
 
-    /// The queue as words, with each lane's id replaced by `number(lane)`.
-    pub(super) fn saved(&mut self, number: impl Fn(LaneId) -> LaneId) -> Vec<u64> {
-        self.drop_stale_entries();
-        let mut renumbered = Self::default();
-        self.runs.iter().flat_map(|run| run.lanes()).for_each(|lane| renumbered.push(number(lane)));
-        let word = |run: LaneRun| {
-            u64::from(run.first) | u64::from(run.count) << 32 | u64::from(run.stride) << 48
-        };
-        renumbered.runs.into_iter().map(word).collect()
+    /// The lane of each arrival that is held, oldest first.
+    pub(super) fn lanes(&self) -> impl Iterator<Item = LaneId> + use<> {
+        let (runs, mut stale) = (Vec::from_iter(self.runs.iter()), self.stale_in_lane.clone());
+        runs.into_iter().map(Turns).flat_map(Turns::lanes).filter(move |&lane| {
+            let is_held = stale[lane] == 0;
+            stale[lane] -= usize::from(!is_held);
+            is_held
+        })
     }
 
-    /// Takes up a saved queue, if it has `expected[n]` entries for lane number `n` and no others.
+    pub(super) fn stale_in(&self, lane: LaneId) -> u64 {
+        self.stale_in_lane[lane] as u64
+    }
+
+    pub(super) fn freeze(&mut self) -> Frozen {
+        self.runs.freeze()
+    }
+
+    /// Replaces the queue with a saved one. False unless that has just the entries that `lanes` expects
+    /// for each of its lane numbers.
     pub(super) fn restore(
         &mut self,
-        words: impl Iterator<Item = u64>,
-        mut expected: Vec<usize>,
+        runs: impl Iterator<Item = LaneRun>,
+        mut lanes: Vec<ExpectedEntries>,
     ) -> bool {
-        let run = |word: u64| LaneRun {
-            first: word as u32,
-            count: (word >> 32) as u16,
-            stride: (word >> 48) as u16,
-        };
-        self.runs = words.map(run).collect();
-        self.entries = expected.iter().sum();
-        let mut take_entry = |lane: LaneId| {
-            let left = expected.get_mut(lane.number() as usize).filter(|left| **left > 0);
-            left.map(|left| *left -= 1).is_some()
-        };
-        self.runs
-            .iter()
-            .all(|run| run.count > 0 && run.stride <= 1 && run.lanes().all(&mut take_entry))
-            && expected.iter().all(|&left| left == 0)
+        (self.runs, self.entries) = (Table::default(), 0);
+        for saved in runs.map(Turns).flat_map(Turns::lanes) {
+            match lanes.get_mut(saved.number() as usize) {
+                Some(ExpectedEntries { stale: stale @ 1.., .. }) => *stale -= 1,
+                Some(ExpectedEntries { held: held @ 1.., lane, .. }) => {
+                    *held -= 1;
+                    self.push(&[*lane]);
+                }
+                _ => return false,
+            }
+        }
+        lanes.iter().all(|lane| lane.held == 0)
     }
+}
+
+/// What a saved queue has under one lane number: `stale` entries, and then `held` ones that are now `lane`'s.
+#[derive(Default)]
+pub(super) struct ExpectedEntries {
+    pub(super) stale: u64,
+    pub(super) held: usize,
+    pub(super) lane: LaneId,
 }
 
 #[cfg(test)]
@@ -153,14 +198,18 @@ mod tests {
         let mut arrivals = Arrivals::default();
         for lane in lanes.iter().copied().map(LaneId::from_number) {
             arrivals.open_lane(lane);
-            arrivals.push(lane);
+            arrivals.push(&[lane]);
         }
         arrivals
     }
 
     fn drain(mut arrivals: Arrivals) -> Vec<u32> {
-        let next = || arrivals.oldest().inspect(|&lane| arrivals.remove(lane));
-        std::iter::from_fn(next).map(LaneId::number).collect()
+        let listed = Vec::from_iter(arrivals.lanes().map(LaneId::number));
+        let next = || arrivals.oldest(7).inspect(|&turns| arrivals.remove(turns));
+        assert!(
+            std::iter::from_fn(next).flat_map(Turns::lanes).map(LaneId::number).eq(listed.clone())
+        );
+        listed
     }
 
     #[test]
@@ -176,7 +225,7 @@ mod tests {
     #[test]
     fn a_removal_out_of_turn_takes_the_lanes_oldest_entry() {
         let mut arrivals = arrivals_of(&[0, 1, 2, 1, 0]);
-        arrivals.remove(LaneId::from_number(1));
+        arrivals.remove(Turns::one(LaneId::from_number(1)));
         assert_eq!(drain(arrivals), [0, 2, 1, 0]);
     }
 }

@@ -60,10 +60,12 @@ impl Episodes {
     }
 
     #[inline(always)]
-    pub(super) fn count_step(&mut self, lane: LaneId, reward: f64) {
-        let episode = &mut self.current[lane];
-        episode.steps += 1;
-        episode.reward += reward;
+    pub(super) fn count_steps(&mut self, lanes: &[LaneId], reward_of: impl Fn(usize) -> f64) {
+        for (place, &lane) in lanes.iter().enumerate() {
+            let episode = &mut self.current[lane];
+            episode.steps += 1;
+            episode.reward += reward_of(place);
+        }
     }
 
     pub(super) fn finish(&mut self, lane: LaneId, writer: u64) {
@@ -82,15 +84,15 @@ impl Episodes {
         self.finished.drain(..).collect()
     }
 
-    pub(super) fn save_lane(&self, lane: LaneId, saved: &mut format::Progress) {
+    pub(super) fn save_lane(&self, lane: LaneId, saved: &mut format::Lane) {
         let CurrentEpisode { steps, reward, awaits_reset, .. } = self.current[lane];
-        (saved.episode_steps, saved.episode_reward, saved.resetting) =
-            (steps, reward, awaits_reset);
+        (saved.episode_steps, saved.episode_reward) = (steps, reward);
+        saved.set(format::Lane::AWAITS_RESET, awaits_reset);
     }
 
-    pub(super) fn restore_lane(&mut self, lane: LaneId, saved: &format::Progress) {
-        let (steps, reward, awaits_reset) =
-            (saved.episode_steps, saved.episode_reward, saved.resetting);
+    pub(super) fn restore_lane(&mut self, lane: LaneId, saved: &format::Lane) {
+        let (steps, reward) = (saved.episode_steps, saved.episode_reward);
+        let awaits_reset = saved.has(format::Lane::AWAITS_RESET);
         self.current
             .set(lane, CurrentEpisode { steps, reward, awaits_reset, is_unreported: false });
     }
@@ -101,9 +103,9 @@ impl Episodes {
         self.finished.iter().map(saved).collect()
     }
 
-    pub(super) fn restore_finished(&mut self, saved: &[format::Episode]) {
+    pub(super) fn restore_finished(&mut self, saved: impl Iterator<Item = format::Episode>) {
         let episode =
-            |&format::Episode { writer, length, reward }| Episode { writer, length, reward };
-        self.finished = saved.iter().map(episode).collect();
+            |format::Episode { writer, length, reward }| Episode { writer, length, reward };
+        self.finished = saved.take(MOST_FINISHED).map(episode).collect();
     }
 }

@@ -8,33 +8,48 @@
 //! `Capacity::Steps(3)`, adding d evicts the step a, and so the item ab. Under `Capacity::Items(2)` it
 //! evicts the item ab, and so the step a; with a frame stack of 2, a would stay, since bc reads it.
 
+use super::arrivals::Turns;
 use super::eviction::Victim;
 use super::{Index, LaneId};
 use crate::id::Slot;
 
 impl Index {
-    /// Evicts until the capacity holds again, after `lane` has grown.
+    /// Evicts until the capacity holds again, after `lanes` have grown.
     #[inline(always)]
-    pub(super) fn enforce_capacity(&mut self, lane: LaneId) {
-        while let Some(victim) = self.eviction.victim(
+    pub(super) fn enforce_capacity(&mut self, lanes: &[LaneId]) {
+        for &lane in if self.eviction.has_quotas() { lanes } else { &lanes[..1] } {
+            while let Some(victim) = self.victim(lane) {
+                self.evict(victim);
+                if let Some(abandoned) = self.eviction.oldest_if_abandoned() {
+                    self.drop_oldest_step(abandoned);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn victim(&self, lane: LaneId) -> Option<Victim> {
+        self.eviction.victim(
             lane,
             self.timeline.len(),
             self.items.len(),
             self.items.consumed_count(),
-        ) {
-            self.evict(victim);
-        }
+        )
     }
 
-    /// Evicts the oldest of what the capacity counts. False if there is none.
-    pub(crate) fn evict_oldest(&mut self) -> bool {
-        self.eviction.oldest().map(|victim| self.evict(victim)).is_some()
+    pub(crate) fn is_over_capacity(&self) -> bool {
+        self.timeline.lanes().any(|lane| self.victim(lane).is_some())
+    }
+
+    /// Evicts the oldest step. False if there is none.
+    pub(crate) fn evict_oldest_step(&mut self) -> bool {
+        self.eviction.oldest_step().map(|lane| self.drop_oldest_step(lane)).is_some()
     }
 
     #[inline(always)]
     fn evict(&mut self, victim: Victim) {
         match victim {
-            Victim::OldestStepOf(lane) => self.drop_oldest_step(lane),
+            Victim::OldestStepsOf(turns) => self.drop_oldest_steps(turns),
             Victim::OldestItemOf(lane) => self.drop_oldest_item(lane),
         }
     }
@@ -45,7 +60,7 @@ impl Index {
         for lane in Vec::from_iter(self.timeline.lanes()) {
             (0..self.timeline.steps_in(lane)).for_each(|_| self.drop_oldest_step(lane));
         }
-        self.online.restore(&[]);
+        self.online.restore([]);
         self.items.selector().reset();
     }
 
@@ -56,23 +71,32 @@ impl Index {
         self.drop_unneeded_steps(lane);
     }
 
-    #[inline(always)]
     fn drop_item_at(&mut self, lane: LaneId, anchor: Slot) {
         if self.items.remove(lane, anchor) {
             self.eviction.remove_item(lane);
         }
+        self.items.report_removed();
+    }
+
+    #[inline(never)]
+    fn drop_oldest_step(&mut self, lane: LaneId) {
+        self.drop_oldest_steps(Turns::one(lane));
     }
 
     #[inline(always)]
-    fn drop_oldest_step(&mut self, lane: LaneId) {
-        let row = self.timeline.rows(lane).start;
-        self.next_windows.before_evicting(&self.timeline, lane, row);
-        self.drop_item_at(lane, self.timeline.slot(lane, row));
-        self.eviction.remove_step(lane);
-        self.timeline.pop_step(lane);
-        if self.timeline.steps_in(lane) == 0 {
-            self.forget_lane_if_empty(lane);
+    fn drop_oldest_steps(&mut self, turns: Turns) {
+        self.eviction.remove_steps(turns);
+        for lane in turns.lanes() {
+            self.next_windows.before_evicting(&self.timeline, lane);
+            let (slot, was_last) = self.timeline.pop_step(lane);
+            if self.items.remove(lane, slot) {
+                self.eviction.remove_item(lane);
+            }
+            if was_last {
+                self.forget_lane_if_empty(lane);
+            }
         }
+        self.items.report_removed();
     }
 
     /// Where items decide what is held, drops the lane's steps that come before all that they can read.

@@ -2,16 +2,17 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::arrivals::Arrivals;
+use super::arrivals::{Arrivals, Turns};
 use super::timeline::{LaneId, PerLane};
 use crate::config::{Capacity, Settings};
-use crate::format::OrderOf;
+use crate::format;
 
 pub(super) struct Eviction {
     capacity: Capacity,
-    /// What `arrivals` has an entry for.
-    order_of: OrderOf,
-    arrivals: Arrivals,
+    /// Kept under every capacity, since the replay may be restored or appended under another.
+    steps: Arrivals,
+    /// Kept only under [`Capacity::Items`].
+    items: Option<Arrivals>,
     removes_on_sample: bool,
     rows_kept_before_anchor: u64,
     quotas: Vec<Quota>,
@@ -27,12 +28,15 @@ struct Quota {
     /// The lanes that have steps in it, oldest first.
     lanes: VecDeque<LaneId>,
     steps: usize,
+    /// Whether a restore closed its writer and no other has taken it, as when a run is resumed with fewer
+    /// environments. Its steps then go as the other writers' steps of their age do.
+    is_abandoned: bool,
 }
 
 /// What has to go for the capacity to hold.
 #[derive(Clone, Copy)]
 pub(super) enum Victim {
-    OldestStepOf(LaneId),
+    OldestStepsOf(Turns),
     OldestItemOf(LaneId),
 }
 
@@ -41,12 +45,8 @@ impl Eviction {
         let capacity = settings.choices().capacity;
         Self {
             capacity,
-            order_of: match capacity {
-                Capacity::Steps(_) | Capacity::Bytes(_) => OrderOf::Steps,
-                Capacity::Items(_) => OrderOf::Items,
-                Capacity::Unbounded | Capacity::StepsPerWriter(_) => OrderOf::Nothing,
-            },
-            arrivals: Arrivals::default(),
+            steps: Arrivals::default(),
+            items: matches!(capacity, Capacity::Items(_)).then(Arrivals::default),
             removes_on_sample: settings.choices().remove_on_sample,
             rows_kept_before_anchor: settings.rows_kept_before_anchor(),
             quotas: Vec::new(),
@@ -66,39 +66,52 @@ impl Eviction {
     /// If steps go as soon as no item needs them, how many rows before an anchor are needed.
     #[inline(always)]
     pub(super) fn rows_needed_before_anchor(&self) -> Option<u64> {
-        let follows_items = self.order_of == OrderOf::Items || self.removes_on_sample;
-        follows_items.then_some(self.rows_kept_before_anchor)
+        (self.items.is_some() || self.removes_on_sample).then_some(self.rows_kept_before_anchor)
     }
 
-    /// A bound on what it keeps for each step. A queue's buffer is touched all round, and may be twice
-    /// its length.
-    pub(super) fn bytes_per_step(&self) -> usize {
-        if self.order_of == OrderOf::Nothing { 0 } else { 16 }
+    /// What the orders of `rows` take.
+    ///
+    /// What a capacity in bytes evicts must not depend on how well an order happens to compress, which a
+    /// restore changes. So it counts a bound: an entry of its own for each step, and as many stale ones.
+    pub(super) fn memory_bytes(&self, rows: usize) -> usize {
+        match self.capacity {
+            Capacity::Bytes(_) => rows.saturating_mul(2 * size_of::<format::LaneRun>()),
+            _ => self.steps.memory_bytes() + self.items.as_ref().map_or(0, Arrivals::memory_bytes),
+        }
     }
 
     #[inline(always)]
-    fn has_quotas(&self) -> bool {
+    pub(super) fn has_quotas(&self) -> bool {
         matches!(self.capacity, Capacity::StepsPerWriter(_))
     }
 
-    /// Gives a lane its `saved_quota`, or else the first vacant one.
-    pub(super) fn open_lane(&mut self, lane: LaneId, saved_quota: Option<u32>) {
-        let quota = saved_quota.or(self.vacant_quotas.first().copied());
-        let quota = quota.unwrap_or(self.quotas.len() as u32);
+    /// Gives a new lane the first vacant quota.
+    pub(super) fn open_lane(&mut self, lane: LaneId) {
+        let quota = self.vacant_quotas.first().copied().unwrap_or(self.quotas.len() as u32);
+        self.give_quota(lane, quota).is_abandoned = false;
+    }
+
+    fn give_quota(&mut self, lane: LaneId, quota: u32) -> &mut Quota {
         while self.quotas.len() <= quota as usize {
             self.vacant_quotas.insert(self.quotas.len() as u32);
             self.quotas.push(Quota::default());
         }
         self.vacant_quotas.remove(&quota);
         self.quota_of_lane.set(lane, quota);
-        self.arrivals.open_lane(lane);
+        self.steps.open_lane(lane);
+        self.items.iter_mut().for_each(|items| items.open_lane(lane));
         if self.has_quotas() {
-            self.quotas[quota as usize].lanes.push_back(lane);
+            self.quota_mut(lane).lanes.push_back(lane);
         }
+        self.quota_mut(lane)
     }
 
     pub(super) fn close_lane(&mut self, lane: LaneId) {
         self.vacant_quotas.insert(self.quota_of_lane[lane]);
+    }
+
+    pub(super) fn abandon_quota_of(&mut self, lane: LaneId) {
+        self.quota_mut(lane).is_abandoned = true;
     }
 
     pub(super) fn forget_lane(&mut self, lane: LaneId) {
@@ -110,50 +123,54 @@ impl Eviction {
     }
 
     #[inline(always)]
+    fn quota(&self, lane: LaneId) -> &Quota {
+        &self.quotas[self.quota_of_lane[lane] as usize]
+    }
+
+    #[inline(always)]
     fn quota_mut(&mut self, lane: LaneId) -> &mut Quota {
         &mut self.quotas[self.quota_of_lane[lane] as usize]
     }
 
     #[inline(always)]
-    pub(super) fn add_step(&mut self, lane: LaneId) {
-        if self.order_of == OrderOf::Steps {
-            self.arrivals.push(lane);
-        } else if self.has_quotas() {
-            self.quota_mut(lane).steps += 1;
+    pub(super) fn add_steps(&mut self, lanes: &[LaneId]) {
+        self.steps.push(lanes);
+        if self.has_quotas() {
+            lanes.iter().for_each(|&lane| self.quota_mut(lane).steps += 1);
         }
     }
 
     #[inline(always)]
-    pub(super) fn remove_step(&mut self, lane: LaneId) {
-        if self.order_of == OrderOf::Steps {
-            self.arrivals.remove(lane);
-        } else if self.has_quotas() {
-            self.quota_mut(lane).steps -= 1;
+    pub(super) fn remove_steps(&mut self, turns: Turns) {
+        self.steps.remove(turns);
+        if self.has_quotas() {
+            turns.lanes().for_each(|lane| self.quota_mut(lane).steps -= 1);
         }
     }
 
     #[inline(always)]
-    pub(super) fn add_item(&mut self, lane: LaneId) {
-        if self.order_of == OrderOf::Items {
-            self.arrivals.push(lane);
+    pub(super) fn add_items(&mut self, lanes: &[LaneId]) {
+        if let Some(items) = &mut self.items {
+            items.push(lanes);
         }
     }
 
     #[inline(always)]
     pub(super) fn remove_item(&mut self, lane: LaneId) {
-        if self.order_of == OrderOf::Items {
-            self.arrivals.remove(lane);
+        if let Some(items) = &mut self.items {
+            items.remove(Turns::one(lane));
         }
     }
 
-    /// The oldest of what the capacity counts.
+    pub(super) fn oldest_step(&self) -> Option<LaneId> {
+        self.steps.oldest(1).map(Turns::first)
+    }
+
+    /// The lane of the oldest step, if that is in an abandoned quota.
     #[inline(always)]
-    pub(super) fn oldest(&self) -> Option<Victim> {
-        let lane = self.arrivals.oldest()?;
-        Some(match self.order_of {
-            OrderOf::Items => Victim::OldestItemOf(lane),
-            _ => Victim::OldestStepOf(lane),
-        })
+    pub(super) fn oldest_if_abandoned(&self) -> Option<LaneId> {
+        let oldest = self.has_quotas().then(|| self.oldest_step())??;
+        self.quota(oldest).is_abandoned.then_some(oldest)
     }
 
     /// What has to go, if anything, now that `lane` has grown and the replay holds these counts.
@@ -166,23 +183,45 @@ impl Eviction {
         consumed_items: usize,
     ) -> Option<Victim> {
         match self.capacity {
-            Capacity::Steps(most) if steps > most => self.oldest(),
+            Capacity::Steps(most) if steps > most => {
+                self.steps.oldest(steps - most).map(Victim::OldestStepsOf)
+            }
             // Consumed items keep their steps while an older item of their lane is live, so they too
             // need a bound.
-            Capacity::Items(most) if live_items.max(consumed_items) > most => self.oldest(),
+            Capacity::Items(most) if live_items.max(consumed_items) > most => {
+                Some(Victim::OldestItemOf(self.items.as_ref()?.oldest(1)?.first()))
+            }
             Capacity::StepsPerWriter(most) => {
-                let quota = &self.quotas[self.quota_of_lane[lane] as usize];
-                (quota.steps > most).then(|| Victim::OldestStepOf(quota.lanes[0]))
+                let quota = self.quota(lane);
+                (quota.steps > most).then(|| Victim::OldestStepsOf(Turns::one(quota.lanes[0])))
             }
             _ => None,
         }
     }
 
-    pub(super) fn order_of(&self) -> OrderOf {
-        self.order_of
+    pub(super) fn step_order(&self) -> &Arrivals {
+        &self.steps
     }
 
-    pub(super) fn arrivals(&mut self) -> &mut Arrivals {
-        &mut self.arrivals
+    /// The order of the steps, and that of the items if it is kept.
+    pub(super) fn orders_mut(&mut self) -> (&mut Arrivals, Option<&mut Arrivals>) {
+        (&mut self.steps, self.items.as_mut())
+    }
+
+    pub(super) fn save_lane(&self, lane: LaneId, saved: &mut format::Lane) {
+        saved.quota = self.quota_of(lane).into();
+        saved.set(format::Lane::QUOTA_IS_ABANDONED, self.quota(lane).is_abandoned);
+        saved.stale_steps = self.steps.stale_in(lane);
+        saved.stale_items = self.items.as_ref().map_or(0, |items| items.stale_in(lane));
+    }
+
+    /// Takes up a lane that has `steps`. A quota's open lane is its newest, and so comes last.
+    pub(super) fn restore_lane(&mut self, lane: LaneId, saved: &format::Lane, steps: usize) {
+        let quota = self.give_quota(lane, saved.quota as u32);
+        quota.steps += steps;
+        quota.is_abandoned = saved.has(format::Lane::QUOTA_IS_ABANDONED);
+        if !saved.has(format::Lane::OPEN) {
+            self.close_lane(lane);
+        }
     }
 }

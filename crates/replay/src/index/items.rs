@@ -9,7 +9,7 @@ use stepwell_streams::Rng;
 use super::timeline::{LaneId, PerLane, Timeline};
 use crate::error::{Error, Result};
 use crate::id::{ItemId, Slot};
-use crate::mem::Bits;
+use crate::mem::{Bits, Frozen};
 use crate::select::{Items, LiveItems, Selector};
 
 /// An item is *live* while it can be sampled. One that is removed on sampling is *consumed*, and stays
@@ -22,12 +22,25 @@ pub(super) struct HeldItems {
     count_in_lane: PerLane<usize>,
     inserted: u64,
     selector: Box<dyn Selector>,
+    /// The items whose removal the selector has yet to hear of.
+    removed: Vec<ItemId>,
+    /// While a restore keeps the selector waiting, the items so far, oldest first.
+    unreported: Option<Vec<ItemId>>,
 }
 
 impl HeldItems {
     pub(super) fn new(selector: Box<dyn Selector>) -> Self {
-        let (live, consumed, count_in_lane) = Default::default();
-        Self { live, consumed, consumed_count: 0, count_in_lane, inserted: 0, selector }
+        let (live, consumed, count_in_lane, removed, unreported) = Default::default();
+        Self {
+            live,
+            consumed,
+            consumed_count: 0,
+            count_in_lane,
+            inserted: 0,
+            selector,
+            removed,
+            unreported,
+        }
     }
 
     pub(super) fn open_lane(&mut self, lane: LaneId) {
@@ -81,19 +94,31 @@ impl HeldItems {
         timeline.find_first(lane, rows, |page| self.anchors_in(page))
     }
 
+    /// Adds an item of each of `lanes`.
     #[inline(always)]
-    pub(super) fn insert(&mut self, lane: LaneId, anchor: Slot, priority: Option<f64>) {
-        self.live.insert(anchor);
-        self.count_in_lane[lane] += 1;
-        self.inserted += 1;
-        self.selector.insert(anchor.into(), priority);
+    pub(super) fn insert(
+        &mut self,
+        lanes: &[LaneId],
+        items: &[ItemId],
+        priorities: Option<&[f64]>,
+    ) {
+        for (&lane, &item) in lanes.iter().zip(items) {
+            self.live.insert(item.into());
+            self.count_in_lane[lane] += 1;
+        }
+        self.inserted += items.len() as u64;
+        match &mut self.unreported {
+            None => self.selector.insert_many(items, priorities),
+            Some(unreported) => unreported.extend(items),
+        }
     }
 
-    /// Removes the item that `anchor` anchors, and returns whether there was one.
+    /// Removes the item that `anchor` anchors, and returns whether there was one. The selector hears of it
+    /// at [`Self::report_removed`].
     #[inline(always)]
     pub(super) fn remove(&mut self, lane: LaneId, anchor: Slot) -> bool {
         if self.live.remove(anchor) {
-            self.selector.remove(anchor.into());
+            self.removed.push(anchor.into());
         } else if self.consumed.clear(anchor) & anchor.bit() != 0 {
             self.consumed_count -= 1;
         } else {
@@ -101,6 +126,14 @@ impl HeldItems {
         }
         self.count_in_lane[lane] -= 1;
         true
+    }
+
+    #[inline(always)]
+    pub(super) fn report_removed(&mut self) {
+        if !self.removed.is_empty() && self.unreported.is_none() {
+            self.selector.remove_many(&self.removed);
+        }
+        self.removed.clear();
     }
 
     pub(super) fn consume(&mut self, anchor: Slot) {
@@ -124,17 +157,44 @@ impl HeldItems {
         Err(Error::callback("the selector", format!("it chose {gone:?}, which is not held")))
     }
 
-    /// Takes up saved items, each of which is then to be given to [`Self::count_restored`].
-    pub(super) fn restore(&mut self, live: LiveItems, consumed: Bits) {
-        self.consumed_count = consumed.words().map(|word| word.count_ones() as usize).sum();
-        (self.live, self.consumed) = (live, consumed);
+    /// The bits of the live items, the pages that have any, and the bits of the consumed ones.
+    pub(super) fn freeze(&mut self) -> [Frozen; 3] {
+        let [live, occupied_pages] = self.live.freeze();
+        [live, occupied_pages, self.consumed.freeze()]
     }
 
-    pub(super) fn count_restored(&mut self, lane: LaneId, anchor: Slot, priority: Option<f64>) {
+    /// Takes up saved items, each of which is then to be given to [`Self::count_restored`]. The selector hears
+    /// of nothing from now until [`Self::take_unreported`].
+    pub(super) fn restore(&mut self, live: LiveItems, consumed: Bits) {
+        self.consumed_count = consumed.words().map(|word| word.count_ones() as usize).sum();
+        (self.live, self.consumed, self.unreported) = (live, consumed, Some(Vec::new()));
+    }
+
+    pub(super) fn count_restored(&mut self, lane: LaneId, anchor: Slot) {
         self.count_in_lane[lane] += 1;
-        if self.is_live(anchor) {
-            self.selector.insert(anchor.into(), priority);
-        }
+        self.unreported.get_or_insert_default().push(anchor.into());
+    }
+
+    pub(super) fn is_selector_waiting(&self) -> bool {
+        self.unreported.is_some()
+    }
+
+    /// The live items that the selector has not heard of, oldest first.
+    pub(super) fn take_unreported(&mut self) -> Vec<ItemId> {
+        let mut items = self.unreported.take().unwrap_or_default();
+        items.retain(|&item| self.is_live(item.into()));
+        items
+    }
+
+    /// Numbers the `pages` anew, in that order. No other has an item, and the selector is waiting.
+    pub(super) fn renumber(&mut self, pages: &[u32]) {
+        let mut new_numbers = vec![0; pages.iter().max().map_or(0, |&last| last as usize + 1)];
+        (0..).zip(pages).for_each(|(new, &old)| new_numbers[old as usize] = new);
+        let renumbered =
+            |slot: Slot| Slot::new(new_numbers[slot.page()], slot.place_in_page().into());
+        let unreported = self.take_unreported().into_iter();
+        self.unreported = Some(unreported.map(|item| renumbered(item.into()).into()).collect());
+        (self.live, self.consumed) = (self.live.of_pages(pages), self.consumed.of_pages(pages));
     }
 
     pub(super) fn restore_inserted(&mut self, inserted: u64) {

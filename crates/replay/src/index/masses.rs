@@ -8,12 +8,13 @@ use crate::config::{StepPriorities, Windowing};
 use crate::error::Result;
 use crate::format;
 use crate::id::{PAGE_ROWS, Slot};
+use crate::mem::{Frozen, Table};
 
 /// Each slot's *mass*: its step's priority to the power of the exponent.
 pub(super) struct StepMasses {
     options: StepPriorities,
     windowing: Windowing,
-    masses: Vec<f64>,
+    masses: Table<f64>,
 }
 
 /// The rows of the real steps of the item that is anchored at `anchor`.
@@ -33,7 +34,7 @@ pub(super) fn steps_of_item(
 
 impl StepMasses {
     pub(super) fn new(options: StepPriorities, windowing: Windowing) -> Self {
-        Self { options, windowing, masses: Vec::new() }
+        Self { options, windowing, masses: Table::default() }
     }
 
     pub(super) fn options(&self) -> &StepPriorities {
@@ -42,7 +43,7 @@ impl StepMasses {
 
     /// Sets a step's priority, or else the initial one. Its items are not told.
     pub(super) fn set_priority(&mut self, timeline: &Timeline, slot: Slot, priority: Option<f64>) {
-        self.masses.resize(timeline.page_count() * PAGE_ROWS as usize, 0.0);
+        self.masses.grow_to(timeline.page_count() * PAGE_ROWS as usize, 0.0);
         self.masses[slot.index()] = self.options.mass(priority);
     }
 
@@ -90,7 +91,7 @@ impl StepMasses {
             (count, row) = (count + steps.end - steps.start, steps.start);
             while row < steps.end {
                 let len = (steps.end - row).min(PAGE_ROWS - row % PAGE_ROWS);
-                for &mass in &self.masses[timeline.slot(lane, row).index()..][..len as usize] {
+                for &mass in self.masses.slice(timeline.slot(lane, row).index(), len as usize) {
                     sum += mass;
                     largest = if mass > largest { mass } else { largest };
                 }
@@ -100,8 +101,15 @@ impl StepMasses {
         (self.options.item_priority(sum, largest, count), row)
     }
 
-    pub(super) fn saved(&self) -> impl Iterator<Item = u64> {
-        self.masses.iter().map(|mass| mass.to_bits())
+    /// Numbers the `pages` anew, in that order, and forgets the others.
+    pub(super) fn renumber(&mut self, pages: &[u32]) {
+        let of_page =
+            |&page: &u32| self.masses.slice(Slot::new(page, 0).index(), PAGE_ROWS as usize);
+        self.masses = pages.iter().flat_map(of_page).copied().collect();
+    }
+
+    pub(super) fn freeze(&mut self) -> Frozen {
+        self.masses.freeze()
     }
 
     /// Takes up the saved masses, as those of the same priorities if the exponent is another.
@@ -109,17 +117,17 @@ impl StepMasses {
         &mut self,
         timeline: &Timeline,
         saved_options: Option<format::StepPriorities>,
-        words: impl Iterator<Item = u64>,
+        masses: impl Iterator<Item = f64>,
     ) -> Result<()> {
         let own = self.options.saved();
         // Under an exponent of zero, the priorities were lost.
         if let Some(saved) = saved_options.filter(|saved| saved.exponent > 0.0 || *saved == own) {
             let power =
                 if saved.exponent == own.exponent { 1.0 } else { own.exponent / saved.exponent };
-            self.masses = words.map(|word| f64::from_bits(word).powf(power)).collect();
-            require_sound(self.masses.iter().all(|&mass| mass >= 0.0))?;
+            self.masses = masses.map(|mass| mass.powf(power)).collect();
+            require_sound(self.masses.iter().all(|mass| mass >= 0.0))?;
         }
-        self.masses.resize(timeline.page_count() * PAGE_ROWS as usize, self.options.mass(None));
+        self.masses.grow_to(timeline.page_count() * PAGE_ROWS as usize, self.options.mass(None));
         Ok(())
     }
 }

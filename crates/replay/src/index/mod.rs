@@ -11,7 +11,8 @@
 //! | `OnlineQueue` | The fresh windows that training takes first. |
 //!
 //! No part changes another. The [`Index`] passes each event on to those that it concerns: a new step in
-//! `append`, an eviction in `evict`, and a sample or a new priority in `draw`.
+//! `append`, an eviction in `evict`, a sample or a new priority in `draw`, and a checkpoint in `freeze` and
+//! `restore`.
 
 mod append;
 mod arrivals;
@@ -19,25 +20,28 @@ mod draw;
 mod episodes;
 mod evict;
 mod eviction;
+mod freeze;
 mod items;
 mod masses;
 mod online;
-mod saved;
+mod restore;
 mod timeline;
 mod windows;
 
-pub(crate) use append::NewStep;
+pub(crate) use append::NewSteps;
 pub use episodes::Episode;
 use episodes::Episodes;
 use eviction::Eviction;
+use freeze::SavedLists;
 use items::HeldItems;
 use masses::StepMasses;
 use online::OnlineQueue;
+use timeline::PerLane;
 pub(crate) use timeline::{LaneId, Span, Timeline};
 use windows::NextWindows;
 
-use crate::config::{Capacity, Settings, Windowing};
-use crate::id::PAGE_ROWS;
+use crate::config::{Settings, Windowing};
+use crate::id::{ItemId, Location, PAGE_ROWS};
 use crate::select::Selector;
 
 pub(crate) struct Index {
@@ -49,6 +53,11 @@ pub(crate) struct Index {
     eviction: Eviction,
     masses: Option<StepMasses>,
     online: OnlineQueue,
+    /// Whether any lane has had rows in a shared chunk, where each row's location has to be listed.
+    has_shared_chunks: bool,
+    saved_lists: SavedLists,
+    /// Scratch space for the slots of the steps being appended.
+    new_slots: Box<[ItemId]>,
 }
 
 impl Index {
@@ -63,12 +72,31 @@ impl Index {
             eviction: Eviction::new(settings),
             masses: choices.step_priorities.map(|options| StepMasses::new(options, windowing)),
             online: OnlineQueue::new(windowing),
+            has_shared_chunks: false,
+            saved_lists: SavedLists::default(),
+            new_slots: Self::room_for_new_slots(),
         }
     }
 
     /// Takes note, before the first step, that a step's observation is in the row before it.
     pub(crate) fn share_observations(&mut self) {
         self.timeline.share_observations();
+    }
+
+    pub(crate) fn expect_shared_chunks(&mut self) {
+        self.has_shared_chunks = true;
+    }
+
+    /// The lane and the row of each step that is held, oldest first.
+    pub(crate) fn steps_by_arrival(&self) -> impl Iterator<Item = (LaneId, u64)> {
+        let mut previous_rows = PerLane::default();
+        let lanes = self.eviction.step_order().lanes();
+        lanes.map(move |lane| (lane, self.timeline.visit_next_step(lane, &mut previous_rows)))
+    }
+
+    /// A number that no two lanes have had at the same time, and that a new lane takes over from a closed one.
+    pub(crate) fn quota_of(&self, lane: LaneId) -> u32 {
+        self.eviction.quota_of(lane)
     }
 
     #[inline(always)]
@@ -106,7 +134,7 @@ impl Index {
         self.episodes.open_lane(lane);
         self.next_windows.open_lane(lane);
         self.items.open_lane(lane);
-        self.eviction.open_lane(lane, None);
+        self.eviction.open_lane(lane);
         self.online.open_lane(lane);
         lane
     }
@@ -148,28 +176,20 @@ impl Index {
     /// A bound on the index's memory once it has served `rows` rows at a time. The slack of growing
     /// vectors is left out, since it is never touched.
     pub(crate) fn memory_bytes(&self, rows: usize) -> usize {
-        /// What all the parts keep for a lane, twice over for their vectors' slack.
-        const LANE_BYTES: usize = 336;
-        // One writer's arrivals are a few runs. A budget cannot count on there never being a second.
-        let is_budgeted = matches!(self.eviction.capacity(), Capacity::Bytes(_));
-        let is_mixed = self.timeline.writers_made() > 1 || is_budgeted;
-        let arrival_bytes = if is_mixed { self.eviction.bytes_per_step() } else { 0 };
-        let lane_bytes = LANE_BYTES + 2 * PAGE_ROWS as usize * self.slot_bytes();
-        let lanes = self.timeline.lanes().len().max(1);
-        rows.saturating_mul(arrival_bytes + self.slot_bytes()).saturating_add(lanes * lane_bytes)
+        let slots_bytes = rows.saturating_mul(self.slot_bytes());
+        let lanes_bytes = self.timeline.lanes().len().max(1) * self.lane_bytes();
+        slots_bytes.saturating_add(self.eviction.memory_bytes(rows)).saturating_add(lanes_bytes)
+    }
+
+    /// What all the parts keep for a lane, twice over for their vectors' slack, and its two unfilled pages.
+    pub(crate) fn lane_bytes(&self) -> usize {
+        336 + 2 * PAGE_ROWS as usize * self.slot_bytes()
     }
 
     /// What the pages, the step priorities and the selector keep for each slot, in use or not.
-    fn slot_bytes(&self) -> usize {
+    pub(crate) fn slot_bytes(&self) -> usize {
         let mass_bytes = if self.masses.is_some() { size_of::<f64>() } else { 0 };
-        1 + mass_bytes + self.items.selector_bytes_per_slot()
-    }
-
-    /// The rows for which [`Self::memory_bytes`] covers the tables of all slots. Restored items keep their
-    /// ids, so those tables stay as large as they were, however few steps remain.
-    pub(crate) fn rows_with_slots(&self) -> usize {
-        let pages = self.timeline.page_count().saturating_sub(2 * self.timeline.lanes().len());
-        let row_bytes = self.memory_bytes(1) - self.memory_bytes(0);
-        pages * PAGE_ROWS as usize * self.slot_bytes() / row_bytes
+        let location_bytes = if self.has_shared_chunks { size_of::<Location>() } else { 0 };
+        1 + mass_bytes + location_bytes + self.items.selector_bytes_per_slot()
     }
 }

@@ -83,13 +83,13 @@ impl OnlineQueue {
             .count()
     }
 
-    pub(super) fn saved(&self) -> Vec<(u64, u64)> {
-        self.anchors.iter().copied().collect()
+    pub(super) fn saved(&self) -> Vec<[u64; 2]> {
+        self.anchors.iter().map(|&anchor| anchor.into()).collect()
     }
 
     /// Replaces the queue.
-    pub(super) fn restore(&mut self, saved: &[(u64, u64)]) {
-        self.anchors = saved.iter().copied().collect();
+    pub(super) fn restore(&mut self, saved: impl IntoIterator<Item = [u64; 2]>) {
+        self.anchors = saved.into_iter().map(Into::into).collect();
     }
 
     pub(super) fn windows_of(&self, lane: LaneId) -> u64 {

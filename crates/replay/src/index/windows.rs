@@ -76,10 +76,12 @@ impl NextWindows {
         Some(anchor)
     }
 
-    /// Gives up the window in progress if it starts at `row`, which is about to be evicted.
+    /// Gives up the window in progress if it starts at the lane's oldest step, which is about to be evicted.
     #[inline(always)]
-    pub(super) fn before_evicting(&mut self, timeline: &Timeline, lane: LaneId, row: u64) {
-        if !self.windowing.every_step_is_an_item() && self.anchor(lane) == Some(row) {
+    pub(super) fn before_evicting(&mut self, timeline: &Timeline, lane: LaneId) {
+        if !self.windowing.every_step_is_an_item()
+            && self.anchor(lane) == Some(timeline.rows(lane).start)
+        {
             self.move_on(timeline, lane);
         }
     }
@@ -105,9 +107,10 @@ impl NextWindows {
         (self.windowing.is_padded() && has_uncovered_steps).then_some(window.anchor)
     }
 
-    pub(super) fn save_lane(&self, lane: LaneId, saved: &mut format::Progress) {
+    pub(super) fn save_lane(&self, lane: LaneId, saved: &mut format::Lane) {
         let NextWindow { anchor, steps, covered_steps } = self.of_lanes[lane];
-        (saved.anchor, saved.have, saved.covered) = (anchor, steps, covered_steps);
+        (saved.window_anchor, saved.window_steps, saved.window_covered_steps) =
+            (anchor, steps, covered_steps);
     }
 
     /// Takes up a lane's saved window. False unless the lane holds its steps, and all those of the
@@ -116,10 +119,11 @@ impl NextWindows {
         &mut self,
         timeline: &Timeline,
         lane: LaneId,
-        saved: &format::Progress,
+        saved: &format::Lane,
         newest: Option<u64>,
     ) -> bool {
-        let format::Progress { anchor, have: steps, covered: covered_steps, .. } = *saved;
+        let (anchor, steps, covered_steps) =
+            (saved.window_anchor, saved.window_steps, saved.window_covered_steps);
         self.of_lanes.set(lane, NextWindow { anchor, steps, covered_steps });
 
         let (windowing, end) = (self.windowing, timeline.rows(lane).end);

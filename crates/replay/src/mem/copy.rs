@@ -50,22 +50,30 @@ pub(crate) fn column_from_rows<'a>(
     );
 }
 
-/// For each `(value, row)`, copies that value of `column` to the `field` of that row of `rows`.
+/// For each `(value, row, count)`, copies that many values of `column` to the `field` of as many of `rows`.
 #[inline(always)]
 pub(crate) fn column_into_rows(
     column: &[u8],
     field: Field,
     rows: &mut [u8],
     stride: usize,
-    moves: impl Iterator<Item = (usize, usize)>,
+    moves: impl Iterator<Item = (usize, usize, usize)>,
 ) {
     with_constant_size(
         field.size,
         #[inline(always)]
         |size| {
-            for (value, row) in moves {
-                let (from, to) = (value * size, row * stride + field.offset);
-                short(&mut rows[to..to + size], &column[from..from + size]);
+            for (value, row, count) in moves {
+                let values = &column[value * size..(value + count) * size];
+                let mut to = row * stride + field.offset;
+                if size == stride {
+                    short(&mut rows[to..to + values.len()], values);
+                    continue;
+                }
+                for value in values.chunks_exact(size) {
+                    short(&mut rows[to..to + size], value);
+                    to += stride;
+                }
             }
         },
     );

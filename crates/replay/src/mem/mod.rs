@@ -1,13 +1,15 @@
-//! Pools, logs and copies. This module knows only bytes, and has all of the crate's `unsafe`.
+//! Pools, logs, tables and copies. This module knows only bytes, and has all of the crate's `unsafe`.
 
 mod bits;
 pub(crate) mod copy;
+mod frozen;
 mod hints;
 mod log;
 #[cfg(test)]
 mod log_model;
 mod pool;
 mod ragged;
+mod table;
 pub(crate) mod uncached;
 pub(crate) mod words;
 
@@ -15,10 +17,13 @@ pub(crate) mod words;
 use std::sync::atomic::AtomicUsize;
 
 pub(crate) use bits::Bits;
+pub(crate) use frozen::{Frozen, Section};
 pub(crate) use hints::{prefetch, stay_in_background};
 pub(crate) use log::{Appender, Log};
 pub(crate) use pool::{Block, Pool, SlabSizes};
 pub(crate) use ragged::{Ragged, RowEnds, decode_strings};
+use stepwell_batch::internal::Large;
+pub(crate) use table::Table;
 
 use crate::error::{Error, Result};
 
@@ -59,4 +64,13 @@ pub(crate) fn push<T>(values: &mut Vec<T>, value: T) -> Result<()> {
     reserve(values, 1)?;
     values.push(value);
     Ok(())
+}
+
+/// Fails unless the system would give `bytes` more now.
+///
+/// The index grows in the middle of an add, where nothing can fail any more. So this is asked beforehand.
+pub(crate) fn require_headroom(bytes: usize) -> Result<()> {
+    /// For the small allocations that no one counts.
+    const MARGIN: usize = 2 << 20;
+    Large::mapped(bytes.saturating_add(MARGIN)).map(drop).ok_or(Error::OutOfMemory { bytes })
 }

@@ -47,6 +47,25 @@ impl<'a> CheckedSteps<'a> {
         Ok(steps)
     }
 
+    /// Checks that `values` are one step: the bytes of each key, in the order of the spec.
+    #[inline(always)]
+    pub(crate) fn of_bytes(schema: &Schema, values: &[&'a [u8]]) -> Result<Self> {
+        let leaves = schema.spec.leaves();
+        require(
+            values.len() == leaves.len(),
+            "values",
+            format_args!("one for each of {} keys", leaves.len()),
+            values.len(),
+        )?;
+        for (column, (leaf, value)) in leaves.iter().zip(values).enumerate() {
+            let is_valid = leaf.dtype() != DType::Bool || value.iter().all(|&byte| byte <= 1);
+            if leaf.byte_size() != Some(value.len()) || !is_valid {
+                return Err(bytes_misfit(schema.path(column), leaf, value));
+            }
+        }
+        Ok(Self { len: 1, columns: SmallVec::from_slice(values), strings: Vec::new() })
+    }
+
     #[cold]
     fn encode_strings(&mut self, tensors: &[Tensor]) -> Result<()> {
         let has_strings = |tensor: &Tensor| tensor.dtype() == DType::Str && tensor.size() > 0;
@@ -78,11 +97,10 @@ impl<'a> CheckedSteps<'a> {
         }
     }
 
-    /// Whether each step has `flag` set. None has, if the steps lack that key.
+    /// A byte for each step, which is not zero if it has `flag` set. Nothing, if the steps lack that key.
     #[inline(always)]
-    pub(crate) fn flags(&self, schema: &Schema, flag: Role) -> impl Fn(usize) -> bool + use<'a> {
-        let flags = schema.column_of(flag).map_or(&[][..], |column| self.columns[column]);
-        move |step| flags.get(step).is_some_and(|&flag| flag != 0)
+    pub(crate) fn flags(&self, schema: &Schema, flag: Role) -> &'a [u8] {
+        schema.column_of(flag).map_or(&[], |column| self.columns[column])
     }
 
     /// The sum of each step's rewards, or 0 if the steps have none.
@@ -147,6 +165,17 @@ pub(crate) fn check_tensor(
 fn misfit(path: &str, leaf: &TensorSpec, leading: &[usize], tensor: &Tensor) -> Error {
     let expected = format!("{}{:?}", leaf.dtype(), [leading, leaf.shape()].concat());
     Error::invalid(path, expected, TensorSpec::from(tensor))
+}
+
+#[cold]
+fn bytes_misfit(path: &str, leaf: &TensorSpec, value: &[u8]) -> Error {
+    match leaf.byte_size() {
+        None => Error::invalid(path, "strings, which only a batch can hold", "bytes"),
+        Some(size) if size == value.len() => {
+            Error::invalid(path, "bools, which are 0 or 1", "other bytes")
+        }
+        Some(size) => Error::invalid(path, format_args!("the {size} bytes of {leaf}"), value.len()),
+    }
 }
 
 /// Fails unless there is one priority for each of `count` `things`, and none is NaN or negative.

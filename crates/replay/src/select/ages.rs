@@ -3,14 +3,14 @@
 use stepwell_streams::BoxError;
 
 use super::{ItemId, place, same_items};
-use crate::mem::words;
+use crate::mem::{Frozen, Table, words};
 
-const GONE: usize = usize::MAX;
+const GONE: u64 = u64::MAX;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Ages {
     /// Item indexes, oldest first. At most about half are [`GONE`].
-    arrivals: Vec<usize>,
+    arrivals: Table<u64>,
     /// A Fenwick tree that counts the live arrivals.
     counts: Vec<usize>,
     /// Each item's place in `arrivals`.
@@ -27,7 +27,7 @@ impl Ages {
 
     pub(super) fn insert(&mut self, item: ItemId) {
         place(&mut self.places, item, self.arrivals.len());
-        self.arrivals.push(item.index());
+        self.arrivals.push(item.index() as u64);
         let node = self.arrivals.len();
         let below: usize =
             (0..node.trailing_zeros()).map(|level| self.counts[node - (1 << level) - 1]).sum();
@@ -59,24 +59,31 @@ impl Ages {
                 _ => {}
             }
         }
-        ItemId::from_index(self.arrivals[passed])
+        ItemId::from_index(self.arrivals[passed] as usize)
     }
 
     pub(super) fn save(&self) -> Vec<u8> {
         words::encode(self.iter().map(|item| item.index() as u64))
     }
 
+    pub(super) fn freeze(&mut self) -> Frozen {
+        self.arrivals.freeze()
+    }
+
     pub(super) fn load(&mut self, state: &[u8]) -> Result<(), BoxError> {
-        self.refill(same_items(words::decode(state), self.iter())?);
+        self.refill(same_items(words::decode(state).filter(|&index| index != GONE), self.iter())?);
         Ok(())
     }
 
     fn iter(&self) -> impl Iterator<Item = ItemId> {
-        self.arrivals.iter().filter(|&&index| index != GONE).map(|&index| ItemId::from_index(index))
+        self.arrivals
+            .iter()
+            .filter(|&index| index != GONE)
+            .map(|index| ItemId::from_index(index as usize))
     }
 
     fn refill(&mut self, items: Vec<ItemId>) {
-        self.arrivals.clear();
+        self.arrivals = Table::default();
         self.counts.clear();
         self.len = 0;
         items.into_iter().for_each(|item| self.insert(item));

@@ -5,6 +5,7 @@ use stepwell_streams::{BoxError, Rng};
 use super::ages::Ages;
 use super::shares::Shares;
 use super::{ItemId, Items, Selector};
+use crate::mem::Frozen;
 
 /// Always the oldest item. With [`remove_on_sample`](crate::Builder::remove_on_sample), a queue.
 ///
@@ -109,6 +110,10 @@ macro_rules! select_by_rank {
 
             fn save(&self) -> Result<Vec<u8>, BoxError> {
                 Ok(self.ages.save())
+            }
+
+            fn freeze(&mut self) -> Result<Frozen, BoxError> {
+                Ok(self.ages.freeze())
             }
 
             fn load(&mut self, state: &[u8]) -> Result<(), BoxError> {

@@ -3,14 +3,14 @@
 use stepwell_streams::Rng;
 
 use crate::id::{ItemId, PAGE_ROWS, Slot};
-use crate::mem::Bits;
+use crate::mem::{Bits, Frozen, Table};
 
 /// One bit for each slot, and a list of the pages in which any is set.
 #[derive(Default)]
 pub(crate) struct LiveItems {
     bits: Bits,
     len: usize,
-    occupied_pages: Vec<u32>,
+    occupied_pages: Table<u32>,
     /// For each occupied page, its place in `occupied_pages`.
     places: Vec<u32>,
 }
@@ -27,7 +27,7 @@ impl LiveItems {
         let mut places = vec![0; bits.words().len()];
         (0..).zip(&occupied_pages).for_each(|(place, &page)| places[page as usize] = place);
         let len = bits.words().map(|word| word.count_ones() as usize).sum();
-        Some(Self { bits, len, occupied_pages, places })
+        Some(Self { bits, len, occupied_pages: occupied_pages.into_iter().collect(), places })
     }
 
     #[inline(always)]
@@ -40,8 +40,17 @@ impl LiveItems {
         &self.bits
     }
 
-    pub(crate) fn occupied_pages(&self) -> &[u32] {
-        &self.occupied_pages
+    /// The bits, and the list of occupied pages.
+    pub(crate) fn freeze(&mut self) -> [Frozen; 2] {
+        [self.bits.freeze(), self.occupied_pages.freeze()]
+    }
+
+    /// The items of `pages` alone, which are numbered anew in that order.
+    pub(crate) fn of_pages(&self, pages: &[u32]) -> Self {
+        let bits = self.bits.of_pages(pages);
+        let occupied = (0..).zip(bits.words()).filter(|(_, word)| *word != 0);
+        let occupied = occupied.map(|(page, _)| page).collect();
+        Self::restore(bits, occupied).expect("those are the occupied pages")
     }
 
     #[inline(always)]
@@ -74,9 +83,9 @@ impl LiveItems {
     #[cold]
     fn unlist(&mut self, page: usize) {
         let place = self.places[page];
-        self.occupied_pages.swap_remove(place as usize);
-        if let Some(&moved) = self.occupied_pages.get(place as usize) {
-            self.places[moved as usize] = place;
+        if let Some(last) = self.occupied_pages.pop().filter(|&last| last as usize != page) {
+            self.occupied_pages[place as usize] = last;
+            self.places[last as usize] = place;
         }
     }
 

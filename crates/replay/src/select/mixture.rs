@@ -7,6 +7,7 @@ use stepwell_streams::{BoxError, Rng};
 
 use super::shares::Shares;
 use super::{ItemId, Items, Selector};
+use crate::mem::Frozen;
 
 /// Lets one of several selectors choose each item. All of them see every item and priority.
 ///
@@ -54,6 +55,14 @@ impl Selector for Mixture {
         self.members.iter_mut().for_each(|member| member.remove(item));
     }
 
+    fn insert_many(&mut self, items: &[ItemId], priorities: Option<&[f64]>) {
+        self.members.iter_mut().for_each(|member| member.insert_many(items, priorities));
+    }
+
+    fn remove_many(&mut self, items: &[ItemId]) {
+        self.members.iter_mut().for_each(|member| member.remove_many(items));
+    }
+
     fn select(&mut self, items: Items<'_>, rng: &mut Rng) -> ItemId {
         self.members[self.shares.draw(rng)].select(items, rng)
     }
@@ -93,6 +102,21 @@ impl Selector for Mixture {
             states.push((member.name(), ByteBuf::from(member.save()?)));
         }
         Ok(rmp_serde::to_vec(&states)?)
+    }
+
+    /// The same MessagePack as `save` gives, around the members' tables.
+    fn freeze(&mut self) -> Result<Frozen, BoxError> {
+        let (mut frozen, mut framing) = (Frozen::default(), Vec::new());
+        rmp::encode::write_array_len(&mut framing, self.members.len().try_into()?)?;
+        for member in &mut self.members {
+            let state = member.freeze()?;
+            rmp::encode::write_array_len(&mut framing, 2)?;
+            rmp::encode::write_str(&mut framing, member.name())?;
+            rmp::encode::write_bin_len(&mut framing, state.len().try_into()?)?;
+            let framing = Frozen::of_bytes(std::mem::take(&mut framing));
+            frozen = frozen.followed_by(framing).followed_by(state);
+        }
+        Ok(frozen)
     }
 
     fn load(&mut self, state: &[u8]) -> Result<(), BoxError> {

@@ -19,6 +19,7 @@ pub use shuffled::Shuffled;
 use stepwell_streams::{BoxError, Rng};
 
 use crate::id::ItemId;
+use crate::mem::Frozen;
 
 /// The items that a [`Selector`] chooses from. There is at least one.
 #[derive(Clone, Copy)]
@@ -114,6 +115,18 @@ pub trait Selector: Send + 'static {
     /// An item is gone. It need not be the oldest.
     fn remove(&mut self, item: ItemId);
 
+    /// New items, with a priority for each or for none. Override it if many at once can be faster.
+    fn insert_many(&mut self, items: &[ItemId], priorities: Option<&[f64]>) {
+        for (place, &item) in items.iter().enumerate() {
+            self.insert(item, priorities.map(|priorities| priorities[place]));
+        }
+    }
+
+    /// Items that are gone. Override it if many at once can be faster than one at a time.
+    fn remove_many(&mut self, items: &[ItemId]) {
+        items.iter().for_each(|&item| self.remove(item));
+    }
+
     /// Chooses one item.
     fn select(&mut self, items: Items<'_>, rng: &mut Rng) -> ItemId;
 
@@ -177,6 +190,12 @@ pub trait Selector: Send + 'static {
         Ok(Vec::new())
     }
 
+    /// What [`load`](Self::load) takes, as tables that are neither copied nor written again unless they change.
+    #[doc(hidden)]
+    fn freeze(&mut self) -> Result<Frozen, BoxError> {
+        self.save().map(Frozen::of_bytes)
+    }
+
     /// Takes up what [`save`](Self::save) gave, if the saved selector had this one's
     /// [`name`](Self::name). Every restored item has been inserted before, under its old id.
     fn load(&mut self, state: &[u8]) -> Result<(), BoxError> {
@@ -193,6 +212,14 @@ impl<S: Selector + ?Sized> Selector for Box<S> {
 
     fn remove(&mut self, item: ItemId) {
         (**self).remove(item)
+    }
+
+    fn insert_many(&mut self, items: &[ItemId], priorities: Option<&[f64]>) {
+        (**self).insert_many(items, priorities)
+    }
+
+    fn remove_many(&mut self, items: &[ItemId]) {
+        (**self).remove_many(items)
     }
 
     fn select(&mut self, items: Items<'_>, rng: &mut Rng) -> ItemId {
@@ -245,6 +272,10 @@ impl<S: Selector + ?Sized> Selector for Box<S> {
 
     fn save(&self) -> Result<Vec<u8>, BoxError> {
         (**self).save()
+    }
+
+    fn freeze(&mut self) -> Result<Frozen, BoxError> {
+        (**self).freeze()
     }
 
     fn load(&mut self, state: &[u8]) -> Result<(), BoxError> {

@@ -4,10 +4,14 @@ use stepwell_streams::{BoxError, Rng};
 
 use super::tree::Tree;
 use super::{ItemId, Items, Masses, Selector};
-use crate::mem::words;
+use crate::mem::{Frozen, words};
 
 /// A larger mass counts as infinite, so that no sum can overflow.
 const LARGEST_MASS: f64 = 1e290;
+/// What the tree of finite masses has for an infinite one, so that its leaves say all that there is to save.
+const INFINITE_ELSEWHERE: f64 = -0.0;
+/// Fewer changes than this are faster one at a time.
+const FEWEST_AT_ONCE: usize = 8;
 
 /// Prioritized experience replay (Schaul et al., 2016).
 ///
@@ -37,9 +41,13 @@ pub struct Prioritized {
     annealed_beta: Option<f64>,
     epsilon: f64,
     largest: f64,
+    /// A priority and its mass. New items mostly enter at the same one, and a power is slow.
+    last_admitted: (f64, f64),
     finite: Tree,
     /// 1 for each item of infinite mass.
     infinite: Tree,
+    /// Scratch space.
+    changes: Vec<(usize, f64)>,
 }
 
 impl Prioritized {
@@ -52,8 +60,10 @@ impl Prioritized {
             annealed_beta: None,
             epsilon: 0.0,
             largest: 1.0,
+            last_admitted: (f64::NAN, 0.0),
             finite,
             infinite,
+            changes: Vec::new(),
         }
     }
 
@@ -68,13 +78,13 @@ impl Prioritized {
     /// Adds `epsilon` to every priority, so that an item with no error can still come up. Default: 0.
     #[must_use]
     pub fn epsilon(self, epsilon: f64) -> Self {
-        Self { epsilon, ..self }
+        Self { epsilon, last_admitted: (f64::NAN, 0.0), ..self }
     }
 
     /// The chance that one draw gives `item`. `None` if every mass is zero. A replay owns its
     /// selector, so this is for a [`Selector`] of your own that wraps this one.
     pub fn probability(&self, item: ItemId) -> Option<f64> {
-        self.drawn_from().map(|tree| tree.get(item.index()) / tree.total())
+        self.drawn_from().map(|tree| tree.get(item.index()).abs() / tree.total())
     }
 
     fn drawn_from(&self) -> Option<&Tree> {
@@ -91,7 +101,7 @@ impl Prioritized {
         let infinite = mass > LARGEST_MASS;
         self.infinite.set(index, f64::from(infinite));
         // `abs` turns a negative zero, whose bits would not order, into zero.
-        if infinite { 0.0 } else { mass.abs() }
+        if infinite { INFINITE_ELSEWHERE } else { mass.abs() }
     }
 
     /// Takes note of a new priority, and returns its mass.
@@ -99,7 +109,30 @@ impl Prioritized {
         if priority.is_finite() {
             self.largest = self.largest.max(priority);
         }
-        (priority + self.epsilon).powf(self.alpha)
+        if priority != self.last_admitted.0 {
+            self.last_admitted = (priority, (priority + self.epsilon).powf(self.alpha));
+        }
+        self.last_admitted.1
+    }
+
+    /// Gives each of `items` the mass that `mass_of` finds for its place.
+    fn set_masses(&mut self, items: &[ItemId], mut mass_of: impl FnMut(&mut Self, usize) -> f64) {
+        let mut finite = std::mem::take(&mut self.changes);
+        finite.clear();
+        for (place, item) in items.iter().enumerate() {
+            let mass = mass_of(self, place);
+            finite.push((item.index(), self.set_infinite(item.index(), mass)));
+        }
+        if finite.len() < FEWEST_AT_ONCE {
+            finite.iter().for_each(|&(index, mass)| self.finite.set(index, mass));
+        } else {
+            self.finite.set_many(&mut finite);
+        }
+        self.changes = finite;
+    }
+
+    fn saved_settings(&self) -> [f64; 3] {
+        [self.alpha, self.annealed_beta.unwrap_or(f64::NAN), self.largest]
     }
 }
 
@@ -110,6 +143,16 @@ impl Selector for Prioritized {
 
     fn remove(&mut self, item: ItemId) {
         self.set_mass(item.index(), 0.0);
+    }
+
+    fn insert_many(&mut self, items: &[ItemId], priorities: Option<&[f64]>) {
+        self.set_masses(items, |this, place| {
+            this.admit(priorities.map_or(this.largest, |priorities| priorities[place]))
+        });
+    }
+
+    fn remove_many(&mut self, items: &[ItemId]) {
+        self.set_masses(items, |_, _| 0.0);
     }
 
     fn select(&mut self, items: Items<'_>, rng: &mut Rng) -> ItemId {
@@ -196,8 +239,12 @@ impl Selector for Prioritized {
             if self.infinite.get(index) > 0.0 { f64::INFINITY } else { self.finite.get(index) }
         };
         let masses = (0..self.finite.len().max(self.infinite.len())).map(mass);
-        let header = [self.alpha, self.annealed_beta.unwrap_or(f64::NAN), self.largest];
-        Ok(words::encode(header.into_iter().chain(masses).map(f64::to_bits)))
+        Ok(words::encode(self.saved_settings().into_iter().chain(masses).map(f64::to_bits)))
+    }
+
+    fn freeze(&mut self) -> Result<Frozen, BoxError> {
+        let settings = words::encode(self.saved_settings().map(f64::to_bits));
+        Ok(Frozen::of_bytes(settings).followed_by(self.finite.freeze()))
     }
 
     fn load(&mut self, state: &[u8]) -> Result<(), BoxError> {
@@ -215,6 +262,11 @@ impl Selector for Prioritized {
         for index in 0..held.finite.len().max(held.infinite.len()) {
             if held.finite.get(index) + held.infinite.get(index) > 0.0 {
                 let mass = masses.get(index).copied().unwrap_or(0.0);
+                let mass = if mass.to_bits() == INFINITE_ELSEWHERE.to_bits() {
+                    f64::INFINITY
+                } else {
+                    mass
+                };
                 // Under another α, a mass is that of the same priority. At α = 0 the priority is lost.
                 let same = alpha == self.alpha || alpha == 0.0;
                 self.set_mass(index, if same { mass } else { mass.powf(self.alpha / alpha) });

@@ -3,7 +3,7 @@
 use stepwell_streams::{BoxError, Rng};
 
 use super::{ItemId, Items, Selector, place, same_items};
-use crate::mem::words;
+use crate::mem::{Frozen, Table, words};
 
 /// Draws every item once, in a random order, and then starts again. A new item joins the current pass.
 ///
@@ -19,8 +19,8 @@ use crate::mem::words;
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Shuffled {
-    /// The first `drawn` have come up in this pass.
-    items: Vec<ItemId>,
+    /// Item indexes, of which the first `drawn` have come up in this pass.
+    items: Table<u64>,
     drawn: usize,
     places: Vec<usize>,
 }
@@ -33,15 +33,15 @@ impl Shuffled {
 
     fn swap(&mut self, a: usize, b: usize) {
         self.items.swap(a, b);
-        self.places[self.items[a].index()] = a;
-        self.places[self.items[b].index()] = b;
+        self.places[self.items[a] as usize] = a;
+        self.places[self.items[b] as usize] = b;
     }
 }
 
 impl Selector for Shuffled {
     fn insert(&mut self, item: ItemId, _: Option<f64>) {
         place(&mut self.places, item, self.items.len());
-        self.items.push(item);
+        self.items.push(item.index() as u64);
     }
 
     fn remove(&mut self, item: ItemId) {
@@ -60,7 +60,7 @@ impl Selector for Shuffled {
         let left = self.items.len() - self.drawn;
         self.swap(self.drawn, self.drawn + rng.below(left as u64) as usize);
         self.drawn += 1;
-        self.items[self.drawn - 1]
+        ItemId::from_index(self.items[self.drawn - 1] as usize)
     }
 
     fn bytes_per_item(&self) -> usize {
@@ -72,14 +72,18 @@ impl Selector for Shuffled {
     }
 
     fn save(&self) -> Result<Vec<u8>, BoxError> {
-        let items = self.items.iter().map(|item| item.index());
-        Ok(words::encode(std::iter::once(self.drawn).chain(items).map(|word| word as u64)))
+        Ok(words::encode(std::iter::once(self.drawn as u64).chain(self.items.iter())))
+    }
+
+    fn freeze(&mut self) -> Result<Frozen, BoxError> {
+        Ok(Frozen::of_bytes(words::encode([self.drawn as u64])).followed_by(self.items.freeze()))
     }
 
     fn load(&mut self, state: &[u8]) -> Result<(), BoxError> {
         let mut words = words::decode(state);
         let drawn = words.next().ok_or("the state is empty")?;
-        let items = same_items(words, self.items.iter().copied())?;
+        let held = self.items.iter().map(|index| ItemId::from_index(index as usize));
+        let items = same_items(words, held)?;
         *self = Self { drawn: items.len().min(drawn as usize), ..Self::default() };
         items.into_iter().for_each(|item| self.insert(item, None));
         Ok(())

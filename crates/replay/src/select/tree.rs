@@ -1,12 +1,14 @@
 //! Sums and minimums over weights that change, for drawing in proportion to them.
 
-use crate::mem::prefetch;
+use bytemuck::{Pod, Zeroable};
+
+use crate::mem::{Frozen, Table, prefetch};
 
 const WIDTH: usize = 8;
 
 /// One cache line of children.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(align(64))]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C, align(64))]
 struct Node([f64; WIDTH]);
 
 impl Node {
@@ -40,20 +42,20 @@ impl Node {
 }
 
 /// A parent is always computed afresh from its children, so no rounding error builds up, and the
-/// whole tree is a function of its leaves alone.
+/// whole tree is a function of its leaves alone. A weight of negative zero counts as zero, and keeps its sign.
 #[derive(Clone, Debug)]
 pub(super) struct Tree {
     /// The leaves first; the last level has one node.
-    sums: Vec<Vec<Node>>,
+    sums: Vec<Table<Node>>,
     /// `leasts[k]` is shaped like `sums[k + 1]`.
-    leasts: Vec<Vec<Node>>,
+    leasts: Vec<Table<Node>>,
     total: f64,
     least: f64,
 }
 
 impl Tree {
     pub(super) fn new() -> Self {
-        Self { sums: vec![vec![Node::default()]], leasts: Vec::new(), total: 0.0, least: 0.0 }
+        Self { sums: vec![Table::default()], leasts: Vec::new(), total: 0.0, least: 0.0 }
     }
 
     pub(super) fn total(&self) -> f64 {
@@ -74,8 +76,13 @@ impl Tree {
         self.sums[0].get(index / WIDTH).map_or(0.0, |node| node.0[index % WIDTH])
     }
 
+    /// The weights, as `f64`s by index.
+    pub(super) fn freeze(&mut self) -> Frozen {
+        self.sums[0].freeze()
+    }
+
     pub(super) fn set(&mut self, mut index: usize, weight: f64) {
-        if self.get(index) == weight {
+        if self.get(index).to_bits() == weight.to_bits() {
             return;
         }
         if index >= self.len() {
@@ -87,8 +94,9 @@ impl Tree {
         for (sums, leasts) in self.sums[1..].iter_mut().zip(&mut self.leasts) {
             index /= WIDTH;
             let (node, child) = (index / WIDTH, index % WIDTH);
-            sums[node].0[child] = sum;
-            sum = sums[node].sum();
+            let sums = &mut sums[node];
+            sums.0[child] = sum;
+            sum = sums.sum();
             // A change of minimum seldom reaches far up.
             least = least
                 .filter(|&least| std::mem::replace(&mut leasts[node].0[child], least) != least);
@@ -133,14 +141,16 @@ impl Tree {
         for level in 0.. {
             if level == self.sums.len() {
                 let above = |value| {
-                    vec![Node(std::array::from_fn(|child| if child == 0 { value } else { 0.0 }))]
+                    Table::from_iter([Node(std::array::from_fn(|child| {
+                        if child == 0 { value } else { 0.0 }
+                    }))])
                 };
                 self.sums.push(above(self.total));
                 self.leasts.push(above(self.least));
             }
-            self.sums[level].resize(nodes, Node::default());
+            self.sums[level].grow_to(nodes, Node::default());
             if level > 0 {
-                self.leasts[level - 1].resize(nodes, Node::default());
+                self.leasts[level - 1].grow_to(nodes, Node::default());
             }
             if nodes == 1 {
                 break;
@@ -154,12 +164,12 @@ impl Tree {
     pub(super) fn find(&self, draws: &mut [(usize, f64)]) {
         draws.iter_mut().for_each(|(_, target)| *target *= self.total);
         for (height, level) in self.sums.iter().enumerate().rev() {
-            let below = self.sums[height.saturating_sub(1)].as_ptr();
+            let below = &self.sums[height.saturating_sub(1)];
             for (index, target) in &mut *draws {
                 let (child, rest) = level[*index].child(*target);
                 (*index, *target) = (*index * WIDTH + child, rest);
                 if height > 0 {
-                    prefetch(below.wrapping_add(*index));
+                    prefetch(&below[*index]);
                 }
             }
         }

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use stepwell_streams::checkpoint::Snapshot;
-
 use super::budget::chunk_header_bytes;
-use super::pieces::{Pieces, Save, UnsavedPiece, UnsavedPieces};
-use super::save_buffer::SaveBuffer;
+use super::owners::Owners;
+use super::pieces::Pieces;
+use super::save::{Save, UnsavedPiece};
 use super::segment::Segment;
 use crate::format;
 use crate::id::Run;
@@ -34,8 +33,9 @@ pub(crate) struct Store {
     open_bytes: usize,
     /// The memory of sealed chunks that are being compacted, and can be spilled after that.
     compacting_bytes: usize,
+    /// The rows of shared chunks that the index has released.
+    released_shared_rows: usize,
     chunks_made: u64,
-    blobs_named: u64,
     holders_made: u64,
 }
 
@@ -45,7 +45,10 @@ struct Chunk {
     last_held: Cell<(u64, u32)>,
     /// Chunks count up in the order in which they were opened.
     serial: u64,
-    writer: u64,
+    /// Those whose rows it has.
+    writers: Range<u64>,
+    /// Present if it is shared.
+    owners: Option<Owners>,
     is_open: bool,
     rows: usize,
     /// How many of its rows the index has not released.
@@ -86,14 +89,14 @@ impl Store {
     pub(super) fn open(
         &mut self,
         schema: &Schema,
-        writer: u64,
+        writers: Range<u64>,
         segments: Segments,
         capacity: usize,
     ) -> u32 {
         let bytes = capacity * schema.row_bytes();
         self.chunks_made += 1;
         let sizes = Sizes { memory: bytes, memory_and_disk: bytes, capacity };
-        self.insert(Chunk::new(segments, self.chunks_made - 1, writer, sizes))
+        self.insert(Chunk::new(segments, self.chunks_made - 1, writers, sizes))
     }
 
     fn insert(&mut self, chunk: Chunk) -> u32 {
@@ -129,12 +132,34 @@ impl Store {
         chunk.rows_in_use += count;
     }
 
+    /// Takes note of whose the newest rows of a shared chunk are.
+    pub(crate) fn add_owners(
+        &mut self,
+        number: u32,
+        environments: impl Iterator<Item = Range<usize>>,
+    ) {
+        self.chunk_mut(number).owners.as_mut().expect("it is shared").extend(environments);
+    }
+
+    pub(crate) fn owners(&self, number: u32) -> Option<&Owners> {
+        self.chunk(number).owners.as_ref()
+    }
+
+    /// The rows that are in memory only because other environments still need rows of their chunks.
+    pub(crate) fn released_shared_rows(&self) -> usize {
+        self.released_shared_rows
+    }
+
     /// Takes note that the index has no more use for `count` rows of a chunk.
     #[inline(always)]
     pub(crate) fn release_rows(&mut self, schema: &Schema, number: u32, count: usize) {
         let chunk = self.chunk_mut(number);
         chunk.rows_in_use -= count;
-        if chunk.rows_in_use == 0 && !chunk.is_open {
+        let is_unused = chunk.rows_in_use == 0 && !chunk.is_open;
+        if chunk.owners.is_some() {
+            self.released_shared_rows += count;
+        }
+        if is_unused {
             self.free(schema, number);
         }
     }
@@ -143,6 +168,7 @@ impl Store {
     fn free(&mut self, schema: &Schema, number: u32) {
         let mut chunk = self.chunks[number as usize].take().expect("it is freed once");
         self.free_numbers.push(number);
+        self.released_shared_rows -= if chunk.owners.is_some() { chunk.rows } else { 0 };
         self.spillable.remove(&chunk.serial);
         self.sizes.replace(chunk.sizes, Sizes::default());
         chunk.pieces.after_replacing(schema, &chunk.segments, &[]);
@@ -157,7 +183,9 @@ impl Store {
 
     /// Takes note that a chunk gets no more rows. It is freed if none is in use.
     pub(crate) fn seal(&mut self, schema: &Schema, number: u32) {
-        self.chunk_mut(number).is_open = false;
+        let chunk = self.chunk_mut(number);
+        chunk.is_open = false;
+        chunk.owners.iter_mut().for_each(Owners::give_up_spare_room);
         self.open_bytes -= self.chunk(number).sizes.memory;
         self.release_rows(schema, number, 0);
     }
@@ -205,9 +233,11 @@ impl Store {
             self.garbage.push(segments);
             return false;
         };
+        let owners_bytes = chunk.owners.as_ref().map_or(0, Owners::memory_bytes);
         let sizes = Sizes {
-            memory: segments.iter().map(Segment::memory_bytes).sum(),
-            memory_and_disk: segments.iter().map(Segment::total_bytes).sum(),
+            memory: owners_bytes + segments.iter().map(Segment::memory_bytes).sum::<usize>(),
+            memory_and_disk: owners_bytes
+                + segments.iter().map(Segment::total_bytes).sum::<usize>(),
             capacity,
         };
         self.sizes.replace(std::mem::replace(&mut chunk.sizes, sizes), sizes);
@@ -264,60 +294,55 @@ impl Store {
         self.peak_rows = rows;
     }
 
-    /// Describes every chunk in its lane of `saved`, and returns the pieces that are not on disk yet.
+    /// Describes every chunk in `saved`, and hands its rows to `save`. The oldest come first, since they are the
+    /// first to be evicted.
     pub(crate) fn freeze(
         &mut self,
         schema: &Schema,
-        save_buffer: &SaveBuffer,
-        snapshot: &mut Snapshot<'_>,
+        save: &mut Save<'_, '_>,
         saved: &mut format::Metadata,
-    ) -> UnsavedPieces {
-        let (blobs_named, unsaved) = (&mut self.blobs_named, UnsavedPieces::default());
-        let mut save = Save { snapshot, save_buffer, blobs_named, serial: 0, unsaved };
+    ) {
         let mut chunks = Vec::from_iter(self.chunks.iter_mut().flatten());
-        chunks.sort_by_key(|chunk| (chunk.writer, chunk.serial));
-        for chunks in chunks.chunk_by_mut(|a, b| a.writer == b.writer) {
-            let lane = saved.lanes.partition_point(|lane| lane.writer < chunks[0].writer);
-            let lane = &mut saved.lanes[lane];
-            let mut base = lane.end - chunks.iter().map(|chunk| chunk.rows as u64).sum::<u64>();
-            for Chunk { segments, serial, is_open, rows, sizes, pieces, .. } in chunks {
-                save.serial = *serial;
-                lane.chunks.push(format::Chunk {
-                    serial: *serial,
-                    base,
-                    rows: *rows,
-                    capacity: sizes.capacity,
-                    open: *is_open,
-                    bytes: sizes.memory_and_disk,
-                    segments: pieces.freeze(schema, segments, *rows, &mut save),
-                });
-                base += *rows as u64;
-            }
-        }
-        let unsaved = save.unsaved;
-        (saved.chunks_made, saved.blobs_named) = (self.chunks_made, self.blobs_named);
-        saved.peak_rows = self.peak_rows;
-        unsaved
+        chunks.sort_unstable_by_key(|chunk| chunk.serial);
+        saved.chunks.extend(chunks.into_iter().map(|chunk| format::Chunk {
+            serial: chunk.serial,
+            writer: chunk.writers.start,
+            environments: (chunk.writers.end - chunk.writers.start) as usize,
+            owners: chunk.owners.as_mut().map(|owners| owners.freeze(save)),
+            rows: chunk.rows,
+            capacity: chunk.sizes.capacity,
+            open: chunk.is_open,
+            bytes: chunk.sizes.memory_and_disk,
+            segments: chunk.pieces.freeze(
+                schema,
+                &chunk.segments,
+                chunk.rows,
+                !chunk.is_open,
+                save,
+            ),
+        }));
+        (saved.chunks_made, saved.peak_rows) = (self.chunks_made, self.peak_rows);
     }
 
     pub(crate) fn restore(saved: &format::Metadata) -> Self {
-        let format::Metadata { chunks_made, blobs_named, peak_rows, .. } = *saved;
-        Self { chunks_made, blobs_named, peak_rows, ..Self::default() }
+        let format::Metadata { chunks_made, peak_rows, .. } = *saved;
+        Self { chunks_made, peak_rows, ..Self::default() }
     }
 
-    /// Enters a saved chunk, of which `rows_in_use` are, with no segments until [`Self::fill`].
-    pub(crate) fn insert_saved(
-        &mut self,
-        writer: u64,
-        saved: &format::Chunk,
-        rows_in_use: Range<u64>,
-    ) -> u32 {
+    /// Enters a saved chunk with all its rows in use, and with no segments until [`Self::fill`].
+    pub(crate) fn insert_saved(&mut self, saved: &format::Chunk, owners: Option<Owners>) -> u32 {
         // An open chunk counts as memory from the start.
         let memory = if saved.open { saved.bytes } else { 0 };
         let sizes = Sizes { memory, memory_and_disk: saved.bytes, capacity: saved.capacity };
-        let chunk = Chunk::new(Segments::default(), saved.serial, writer, sizes);
-        let rows_in_use = rows_in_use.count();
-        self.insert(Chunk { is_open: saved.open, rows: saved.rows, rows_in_use, ..chunk })
+        let writers = saved.writer..saved.writer + saved.environments as u64;
+        let chunk = Chunk::new(Segments::default(), saved.serial, writers, sizes);
+        self.insert(Chunk {
+            is_open: saved.open,
+            owners,
+            rows: saved.rows,
+            rows_in_use: saved.rows,
+            ..chunk
+        })
     }
 
     /// Gives a restored chunk its rows.
@@ -337,13 +362,14 @@ impl Store {
 }
 
 impl Chunk {
-    fn new(segments: Segments, serial: u64, writer: u64, sizes: Sizes) -> Self {
+    fn new(segments: Segments, serial: u64, writers: Range<u64>, sizes: Sizes) -> Self {
         let (last_held, pieces) = Default::default();
         Self {
             segments,
             last_held,
             serial,
-            writer,
+            owners: (writers.end - writers.start > 1).then(Owners::default),
+            writers,
             is_open: true,
             rows: 0,
             rows_in_use: 0,

@@ -32,11 +32,20 @@ pub(super) enum OpenSegment {
     Frames(Arc<RwLock<Ragged>>, Box<Encoder>),
 }
 
-/// Which of the steps being added goes to which row of a chunk.
+/// Consecutive ones of the steps being added, and the consecutive rows of a chunk that they go to.
 #[derive(Clone, Copy)]
 pub(crate) struct Placement {
     pub step: usize,
     pub row: u32,
+    pub len: u32,
+}
+
+impl Placement {
+    /// Each step with its row.
+    #[inline(always)]
+    fn one_by_one(&self) -> impl Iterator<Item = (usize, u32)> + use<> {
+        (self.step..).zip(self.row..self.row + self.len)
+    }
 }
 
 impl OpenSegment {
@@ -101,16 +110,20 @@ impl OpenChunk {
         })
     }
 
-    /// A published row of a group, if it is at hand: not strings, and not one that can change or has
-    /// to be decoded.
+    /// The published rows of a group, or nothing if they are encoded or can change.
     #[inline(always)]
-    pub(crate) fn published_row(&self, group: usize, row: usize, stride: usize) -> Option<&[u8]> {
+    pub(crate) fn published_rows(&self, group: usize) -> &[u8] {
         match &self.segments[group] {
-            OpenSegment::Numbers(appender) => {
-                appender.published().get(row * stride..(row + 1) * stride)
-            }
-            OpenSegment::Strings(_) => None,
+            OpenSegment::Numbers(appender) => appender.published(),
+            OpenSegment::Strings(_) | OpenSegment::Frames(..) => &[],
+        }
+    }
+
+    /// A row of a compressed group, if it is the last that was encoded.
+    pub(crate) fn last_frame(&self, group: usize, row: usize) -> Option<&[u8]> {
+        match &self.segments[group] {
             OpenSegment::Frames(_, encoder) => encoder.last_frame(row),
+            OpenSegment::Numbers(_) | OpenSegment::Strings(_) => None,
         }
     }
 
@@ -188,17 +201,20 @@ impl Target<'_> {
         is_read_soon: impl Fn(usize) -> bool,
     ) -> Result<()> {
         let (Field { size, .. }, stride) = (self.field, self.group.stride());
-        let moves =
-            placements.iter().map(|place| (place.step, place.row as usize - self.first_row));
+        let one_by_one = placements.iter().flat_map(Placement::one_by_one);
         match self.segment {
             OpenSegment::Numbers(appender) if size < uncached::SHORTEST => {
-                let rows = appender.spare();
+                let (rows, first_row) = (appender.spare(), self.first_row);
+                let moves = placements
+                    .iter()
+                    .map(|place| (place.step, place.row as usize - first_row, place.len as usize));
                 copy::column_into_rows(steps.column(column), self.field, rows, stride, moves);
             }
             // A column this large is alone in its group.
             OpenSegment::Numbers(appender) => {
-                for (step, row) in moves {
-                    let target = &mut appender.spare()[row * stride..][..stride];
+                for (step, row) in one_by_one {
+                    let target =
+                        &mut appender.spare()[(row as usize - self.first_row) * stride..][..stride];
                     let value = steps.value(column, size, step);
                     if is_read_soon(step) {
                         target.copy_from_slice(value);
@@ -208,13 +224,13 @@ impl Target<'_> {
                 }
             }
             OpenSegment::Strings(strings) => {
-                for place in placements {
-                    put(strings, place.row, steps.value(column, size, place.step))?;
+                for (step, row) in one_by_one {
+                    put(strings, row, steps.value(column, size, step))?;
                 }
             }
             OpenSegment::Frames(rows, encoder) => {
-                for place in placements {
-                    put_frame(rows, encoder, place.row, steps.value(column, size, place.step))?;
+                for (step, row) in one_by_one {
+                    put_frame(rows, encoder, row, steps.value(column, size, step))?;
                 }
             }
         }
@@ -222,15 +238,15 @@ impl Target<'_> {
     }
 
     fn fill_with_zeros(&mut self, placements: &[Placement]) -> Result<()> {
-        for place in placements {
-            let start = (place.row as usize - self.first_row) * self.group.stride();
+        for (_, row) in placements.iter().flat_map(Placement::one_by_one) {
+            let start = (row as usize - self.first_row) * self.group.stride();
             match self.segment {
                 OpenSegment::Numbers(appender) => {
                     appender.spare()[start + self.field.offset..][..self.field.size].fill(0);
                 }
-                OpenSegment::Strings(strings) => put(strings, place.row, &[])?,
+                OpenSegment::Strings(strings) => put(strings, row, &[])?,
                 OpenSegment::Frames(rows, encoder) => {
-                    put_frame(rows, encoder, place.row, &mem::filled(0, self.field.size)?)?
+                    put_frame(rows, encoder, row, &mem::filled(0, self.field.size)?)?
                 }
             }
         }

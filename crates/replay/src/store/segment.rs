@@ -98,6 +98,14 @@ impl Segment {
         Ok(copy)
     }
 
+    /// The same for an updatable segment, and an error if its file is not as it was written.
+    pub(super) fn checked_copy(&self, rows: Range<usize>, stride: usize) -> Result<Vec<u8>> {
+        match self.file() {
+            Some(file) => file.checked_copy(self.bytes_of(rows, stride)),
+            None => self.copy_as_kept(rows, stride),
+        }
+    }
+
     pub(super) fn read_bytes(&self, offset: usize, out: &mut [u8]) -> Result<()> {
         let mut copy_from = |bytes: &[u8]| out.copy_from_slice(&bytes[offset..][..out.len()]);
         match &self.bytes {

@@ -1,5 +1,6 @@
 //! The memory and the disk behind chunks, and the slow work that changes their form.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
@@ -81,12 +82,12 @@ impl Storage {
         self.spill_folder.as_ref().map(|folder| SpillTurn(folder.lock()))
     }
 
-    /// Opens a chunk with room for `capacity` rows.
+    /// Opens a chunk with room for `capacity` rows of the `writers`.
     pub(crate) fn open(
         &self,
         schema: &Schema,
         store: &mut Store,
-        writer: u64,
+        writers: Range<u64>,
         capacity: usize,
         raw_groups: &RawGroups,
     ) -> Result<OpenChunk> {
@@ -98,7 +99,7 @@ impl Storage {
             _ => self.appender(group, capacity).map(OpenSegment::Numbers),
         };
         let segments = schema.groups().iter().enumerate().map(open).collect::<Result<Vec<_>>>()?;
-        let number = store.open(schema, writer, OpenChunk::segments_of(&segments), capacity);
+        let number = store.open(schema, writers, OpenChunk::segments_of(&segments), capacity);
         Ok(OpenChunk::new(number, segments, 0, capacity))
     }
 
@@ -241,16 +242,10 @@ impl Drop for Storage {
 }
 
 fn saved_codec(group: &Group, segment: &format::Segment) -> Result<Codec> {
-    let is_strings = group.kind() == GroupKind::Strings;
-    let codec = segment.codec.unwrap_or(match (segment.varied, is_strings) {
-        (false, _) => Codec::Raw,
-        (true, true) => Codec::Strings,
-        (true, false) => Codec::Lz4,
-    });
-    if is_strings != (codec == Codec::Strings) {
+    if (group.kind() == GroupKind::Strings) != (segment.codec == Codec::Strings) {
         return Err(Error::damaged("strings are saved as numbers, or numbers as strings"));
     }
-    Ok(codec)
+    Ok(segment.codec)
 }
 
 fn load_ragged(part: &PartReader, segment: &format::Segment) -> Result<Ragged> {
@@ -281,20 +276,23 @@ impl LoadedChunk {
 
 impl SpillTurn<'_> {
     /// The chunk with each of its segments in a file.
-    pub(crate) fn spill(&mut self, mut chunk: Detached) -> Result<Detached> {
-        let spill = |segment: &Segment| {
+    pub(crate) fn spill(&mut self, schema: &Schema, mut chunk: Detached) -> Result<Detached> {
+        let spill = |(segment, group): (&Segment, &Group)| {
             let memory = segment.total_bytes();
             let file = match &segment.bytes {
-                Bytes::Log(log) => log.read(|rows| self.0.write(rows, None, memory))?,
+                Bytes::Log(log) => {
+                    log.read(|rows| self.0.write(rows, None, memory, group.kind().is_updatable()))?
+                }
                 Bytes::Ragged(rows) => {
                     let rows = rows.read();
-                    self.0.write(rows.data(), Some(rows.ends().clone()), memory)?
+                    self.0.write(rows.data(), Some(rows.ends().clone()), memory, false)?
                 }
                 Bytes::File(_) => return Ok(segment.clone()),
             };
             Ok(Segment { codec: segment.codec, bytes: Bytes::File(Arc::new(file)) })
         };
-        chunk.segments = chunk.segments.iter().map(spill).collect::<Result<_>>()?;
+        chunk.segments =
+            chunk.segments.iter().zip(schema.groups()).map(spill).collect::<Result<_>>()?;
         Ok(chunk)
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 use stepwell_replay::{
-    Batch, Builder, Capacity, Mixture, Prioritized, Replay, Shuffled, StepPriorities, Windows,
-    batch,
+    Autoreset, Batch, Builder, Capacity, Mixture, Prioritized, Replay, Shuffled, StepPriorities,
+    Windows, batch,
 };
 use stepwell_streams::checkpoint::{Lineage, Part, Snapshot};
 use stepwell_streams::{Checkpoint, Checkpoints};
@@ -38,18 +38,25 @@ impl Part for Forged {
 }
 
 impl Forged {
-    fn genuine(builder: Builder) -> Outcome<Self> {
+    fn genuine(builder: Builder, environments: usize) -> Outcome<Self> {
         let (directory, replay) = (tempfile::tempdir()?, builder.build()?);
-        let (mut closed, mut open) = (replay.writer(), replay.named_writer("open")?);
+        let (mut closed, mut open) = (
+            replay.writer(),
+            replay.named_vector_writer("open", environments, Autoreset::Disabled)?,
+        );
         for obs in 0..6 {
-            closed.add(&step(obs))?;
-            open.add(&step(obs))?;
+            closed.add(&step(obs, environments))?;
+            open.add(&Batch::stack(&vec![step(obs, environments); environments], 0)?)?;
         }
         drop(closed);
         let mut checkpoints = Checkpoints::open(&directory)?;
         save(&mut checkpoints, &replay)?;
-        let part = checkpoints.latest()?.expect("one was saved").part("replay")?;
-        let numbered = (0..50).flat_map(|blob| [blob.to_string(), format!("{blob}.sizes")]);
+        Self::of(&checkpoints.latest()?.expect("one was saved"))
+    }
+
+    fn of(checkpoint: &Checkpoint) -> Outcome<Self> {
+        let part = checkpoint.part("replay")?;
+        let numbered = (0..80).flat_map(|blob| [blob.to_string(), format!("{blob}.sizes")]);
         let names =
             ["pages", "order", "masses", "selector"].map(String::from).into_iter().chain(numbered);
         let blobs =
@@ -84,7 +91,12 @@ impl Forged {
                 format!("half of {name}"),
                 self.with_blob(name, bytes[..bytes.len() / 2].to_vec()),
             ));
-            let words = if name.parse::<u64>().is_ok() { 1 } else { 16 };
+            // The rows of chunks are checked no further than their sizes.
+            let words = if name.parse::<u64>().is_ok_and(|blob| !is_of_index(&tree, blob)) {
+                1
+            } else {
+                28
+            };
             for (word, bit) in (0..words.min(bytes.len() / 8))
                 .flat_map(|word| [0, 1, 2, 4, 7, 63].map(|bit| (word, bit)))
             {
@@ -133,22 +145,34 @@ fn changes(node: &Value, pointer: &str) -> Vec<(String, Value)> {
     .collect()
 }
 
-fn step(obs: u8) -> Batch {
-    batch! { "obs" => [obs; 80], "next/obs" => [obs + 1; 80], "is_last" => obs == 2, "note" => "text" }
+fn is_of_index(metadata: &Value, blob: u64) -> bool {
+    let tables = metadata["tables"].as_object().into_iter().flat_map(|tables| tables.values());
+    let owners = metadata["chunks"].as_array().into_iter().flatten().map(|chunk| &chunk["owners"]);
+    tables.flat_map(|blobs| blobs.as_array().unwrap()).chain(owners).any(|listed| *listed == blob)
+}
+
+/// With one environment it has a string, and with many it does not, so that they share chunks.
+fn step(obs: u8, environments: usize) -> Batch {
+    let step = batch! { "obs" => [obs; 80], "next/obs" => [obs + 1; 80], "is_last" => obs == 2, "note" => "text" };
+    step.exclude((environments > 1).then_some("note")).unwrap()
 }
 
 /// Errors are fine here.
-fn exercise(replay: &Replay) {
-    let (mut resumed, mut new) = (replay.named_writer("open"), replay.writer());
+fn exercise(replay: &Replay, environments: usize) {
+    let mut resumed = replay.named_vector_writer("open", environments, Autoreset::Disabled);
+    let mut new = replay.writer();
     for obs in 6..13 {
+        let step = step(obs, environments);
         if obs % 3 == 0 {
             _ = replay.sample_timeout(4, Duration::ZERO);
             _ = replay.positions().all().map(|steps| {
                 replay.update_priorities(steps.get("step_id")?, &vec![1.0; steps.len()?])
             });
         }
-        _ = resumed.as_mut().map(|writer| writer.add(&step(obs)));
-        _ = new.add(&step(obs));
+        _ = resumed
+            .as_mut()
+            .map(|writer| writer.add(&Batch::stack(&vec![step.clone(); environments], 0).unwrap()));
+        _ = new.add(&step);
     }
     _ = (replay.usage(), replay.stats());
     replay.clear();
@@ -166,18 +190,27 @@ fn saved_together(
     Ok(checkpoints.latest()?.expect("one was saved"))
 }
 
-fn never_panics(settings: impl Fn(Builder) -> Builder) -> Outcome {
-    let builder =
-        || settings(Replay::builder().chunk_steps(5).compress(["obs"]).resume_writer("open"));
-    let (directory, genuine) = (tempfile::tempdir()?, Forged::genuine(builder())?);
-    let mut parts = genuine.damaged()?;
+fn never_panics(environments: usize, settings: impl Fn(Builder) -> Builder) -> Outcome {
+    let builder = || settings(Replay::builder().chunk_steps(5).resume_writer("open"));
+    damage_never_panics(Forged::genuine(builder(), environments)?, environments, builder)
+}
+
+fn damage_never_panics(
+    genuine: Forged,
+    environments: usize,
+    builder: impl Fn() -> Builder,
+) -> Outcome {
+    let (directory, mut parts) = (tempfile::tempdir()?, genuine.damaged()?);
     parts.push(("nothing".to_owned(), genuine));
     let checkpoint = saved_together(&directory, &parts)?;
     builder().restore(&checkpoint, &(parts.len() - 1).to_string())?;
 
     let panics = |at: &usize| {
-        let restore =
-            || builder().restore(&checkpoint, &at.to_string()).map(|replay| exercise(&replay));
+        let restore = || {
+            builder()
+                .restore(&checkpoint, &at.to_string())
+                .map(|replay| exercise(&replay, environments))
+        };
         catch_unwind(AssertUnwindSafe(restore)).is_err()
     };
     let panicked: Vec<&String> = (0..parts.len()).filter(panics).map(|at| &parts[at].0).collect();
@@ -187,25 +220,35 @@ fn never_panics(settings: impl Fn(Builder) -> Builder) -> Outcome {
 
 #[test]
 fn damaged_windows_never_cause_a_panic() -> Outcome {
-    never_panics(|builder| {
+    never_panics(1, |builder| {
         let selector = Mixture::new().with(0.5, Prioritized::new(1.0)).with(0.5, Shuffled::new());
         let builder = builder.windows(Windows::new(3).online()).capacity(Capacity::Items(6));
-        builder.selector(selector).step_priorities(StepPriorities::new())
+        builder.compress(["obs"]).selector(selector).step_priorities(StepPriorities::new())
     })
 }
 
 #[test]
-fn damaged_padded_windows_never_cause_a_panic() -> Outcome {
-    never_panics(|builder| {
+fn damaged_padded_windows_in_shared_chunks_never_cause_a_panic() -> Outcome {
+    never_panics(8, |builder| {
         let builder =
             builder.windows(Windows::new(2).stride(2).burn_in(1).padded()).stack(["obs"], 2);
-        builder.capacity(Capacity::Steps(10)).selector(Prioritized::new(1.0))
+        builder.capacity(Capacity::Steps(30)).selector(Prioritized::new(1.0))
+    })
+}
+
+#[test]
+fn a_damaged_replay_of_version_1_never_causes_a_panic() -> Outcome {
+    let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/checkpoint-v1");
+    let genuine = Forged::of(&Checkpoint::list(directory)?.next().expect("it has two")?)?;
+    damage_never_panics(genuine, 1, || {
+        let builder = Replay::builder().windows(4).selector(Prioritized::new(1.0));
+        builder.compress(["image"]).updatable(["state"]).resume_writer("actor")
     })
 }
 
 #[test]
 fn a_newer_format_is_refused_by_name() -> Outcome {
-    let (directory, genuine) = (tempfile::tempdir()?, Forged::genuine(Replay::builder())?);
+    let (directory, genuine) = (tempfile::tempdir()?, Forged::genuine(Replay::builder(), 1)?);
     let newer = genuine.with_metadata(rmp_serde::to_vec(&serde_json::json!({ "version": 1000 }))?);
     let checkpoint = saved_together(&directory, &[(String::new(), newer)])?;
     assert_error(Replay::builder().restore(&checkpoint, "0"), "format version");

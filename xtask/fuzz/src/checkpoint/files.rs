@@ -94,12 +94,8 @@ impl Files {
         let entry = self.0.get_mut(if choice % 16 == 14 { "stream" } else { "replay" })?;
         match usize::from(choice % 16) {
             0..6 | 14 => Some(&mut entry.data),
-            6 | 7 => entry.blobs.get_mut("pages"),
-            8 => entry.blobs.get_mut("order"),
-            9 => entry.blobs.get_mut("masses"),
-            10 | 11 => entry.blobs.get_mut("selector"),
-            half @ (12 | 13) => {
-                let at = (usize::from(choice / 16) * 2 + half % 2) % entry.blobs.len();
+            place @ 6..14 => {
+                let at = (usize::from(choice / 16) * 8 + place - 6) % entry.blobs.len();
                 entry.blobs.values_mut().nth(at)
             }
             _ => None,

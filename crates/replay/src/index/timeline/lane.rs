@@ -21,7 +21,7 @@ impl LaneId {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::index) struct PerLane<T>(Vec<T>);
 
 impl<T: Default> PerLane<T> {

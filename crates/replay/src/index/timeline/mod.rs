@@ -30,7 +30,7 @@ use pages::Pages;
 pub(super) use saved::require_sound;
 pub(crate) use spans::Span;
 
-use crate::id::{Location, PAGE_ROWS, Slot};
+use crate::id::{ItemId, Location, PAGE_ROWS, Slot};
 use crate::mem::Bits;
 
 #[derive(Default)]
@@ -94,7 +94,7 @@ impl Timeline {
     }
 
     #[inline(always)]
-    pub(super) fn is_open(&self, lane: LaneId) -> bool {
+    pub(crate) fn is_open(&self, lane: LaneId) -> bool {
         self.lanes[lane].is_open
     }
 
@@ -143,6 +143,14 @@ impl Timeline {
         row + 1 + u64::from(self.is_reset_row(self.slot(lane, row + 1)))
     }
 
+    /// The row of the lane's step after its `visited` one, or at first of its oldest. That is then the visited one.
+    #[inline]
+    pub(super) fn visit_next_step(&self, lane: LaneId, visited: &mut PerLane<Option<u64>>) -> u64 {
+        let visited = visited.get_or_default(lane);
+        *visited
+            .insert(visited.map_or(self.lanes[lane].oldest_step, |row| self.next_step(lane, row)))
+    }
+
     /// How many held steps of its episode come before the one at `row`, up to `most`.
     #[inline]
     pub(crate) fn steps_before(&self, lane: LaneId, row: u64, most: u64) -> u64 {
@@ -179,13 +187,6 @@ impl Timeline {
             (row, count) = (steps.end + self.reset_rows, count - len);
             (len > 0).then_some(steps)
         })
-    }
-
-    /// The rows of the lane's held steps, one range for each episode.
-    pub(crate) fn episodes(&self, lane: LaneId) -> impl Iterator<Item = Range<u64>> {
-        let Range { start, end } = self.rows(lane);
-        let from = move |row| (row < end).then(|| row..row + self.steps_from(lane, row, end - row));
-        std::iter::successors(from(start), move |episode| from(episode.end + self.reset_rows))
     }
 
     /// The first of the lane's `rows` whose bit is set in `word(page)`.
@@ -261,49 +262,39 @@ impl Timeline {
         true
     }
 
-    /// Adds a step that is stored at `location`, and returns its row and its slot. If it starts an
-    /// episode whose first observation has a row, that is the one before `location`.
+    /// Adds a step to each of `lanes`, stored from `location` on, and fills `slots` with theirs. If the first
+    /// starts an episode whose first observation has a row, that is the one before `location`.
     #[inline(always)]
-    pub(super) fn push_step(
+    pub(super) fn push_steps(
         &mut self,
-        lane: LaneId,
+        lanes: &[LaneId],
         location: Location,
         starts_episode: bool,
-    ) -> (u64, Slot) {
+        slots: &mut [ItemId],
+    ) {
         if starts_episode && self.reset_rows == 1 {
-            self.push_reset_row(lane, Location { row: location.row - 1, ..location });
+            self.push_reset_row(lanes[0], Location { row: location.row - 1, ..location });
         }
-        let slot = self.push_row(lane, location);
+        for ((&id, slot), row) in lanes.iter().zip(&mut *slots).zip(location.row..) {
+            let lane = &mut self.lanes[id];
+            *slot = push_row(&mut self.pages, id, lane, Location { row, ..location }).into();
+            lane.steps += 1;
+            lane.steps_added += 1;
+        }
         if starts_episode && self.reset_rows == 0 {
-            self.episode_starts.set(slot);
+            self.episode_starts.set(slots[0].into());
         }
-        self.steps += 1;
-        let lane = &mut self.lanes[lane];
-        lane.steps += 1;
-        lane.steps_added += 1;
-        (lane.end - 1, slot)
+        self.steps += lanes.len();
     }
 
     #[inline(never)]
-    fn push_reset_row(&mut self, lane: LaneId, location: Location) {
-        let slot = self.push_row(lane, location);
-        self.episode_starts.set(slot);
-        if self.lanes[lane].steps == 0 {
-            self.move_oldest_step(lane, self.lanes[lane].end);
-        }
-    }
-
-    #[inline(always)]
-    fn push_row(&mut self, id: LaneId, location: Location) -> Slot {
+    fn push_reset_row(&mut self, id: LaneId, location: Location) {
         let lane = &mut self.lanes[id];
-        let row = lane.end;
-        lane.end += 1;
-        if row.is_multiple_of(PAGE_ROWS) {
-            lane.push_page(self.pages.allocate(id, row, lane.steps_added, location));
+        self.episode_starts.set(push_row(&mut self.pages, id, lane, location));
+        if lane.steps == 0 {
+            lane.oldest_step = lane.end;
+            self.release_rows_before(id, self.lanes[id].end - 1);
         }
-        let slot = lane.newest_slot();
-        self.pages.set_location(slot, location);
-        slot
     }
 
     /// Marks the lane's newest step as the end of its episode, which no flag says.
@@ -313,20 +304,20 @@ impl Timeline {
         }
     }
 
-    /// Drops the lane's oldest step.
+    /// Drops the lane's oldest step. Returns the slot that it had, and whether it was the lane's only one.
     #[inline(always)]
-    pub(super) fn pop_step(&mut self, lane: LaneId) {
+    pub(super) fn pop_step(&mut self, id: LaneId) -> (Slot, bool) {
         self.steps -= 1;
-        self.lanes[lane].steps -= 1;
-        let Lane { steps, oldest_step, .. } = self.lanes[lane];
-        let next = if steps > 0 { self.next_step(lane, oldest_step) } else { oldest_step + 1 };
-        self.move_oldest_step(lane, next);
-    }
-
-    #[inline(always)]
-    fn move_oldest_step(&mut self, lane: LaneId, row: u64) {
-        self.lanes[lane].oldest_step = row;
-        self.release_rows_before(lane, row - self.reset_rows);
+        let lane = &mut self.lanes[id];
+        lane.steps -= 1;
+        let (row, slot, was_only) =
+            (lane.oldest_step, lane.slot(lane.oldest_step), lane.steps == 0);
+        let is_reset_next =
+            self.reset_rows == 1 && !was_only && self.episode_starts.get(lane.slot(row + 1));
+        let next = row + 1 + u64::from(is_reset_next);
+        lane.oldest_step = next;
+        self.release_rows_before(id, next - self.reset_rows);
+        (slot, was_only)
     }
 
     /// Tells the store that the lane's rows before `end` are not needed, and frees their pages.
@@ -349,8 +340,8 @@ impl Timeline {
 
     #[cold]
     fn free_page(&mut self, page: u32) {
-        self.episode_starts.set_word(page as usize, 0);
-        self.cut_offs.set_word(page as usize, 0);
+        self.episode_starts.clear_page(page as usize);
+        self.cut_offs.clear_page(page as usize);
         self.pages.free(page);
     }
 
@@ -360,4 +351,18 @@ impl Timeline {
             release(chunk, count);
         }
     }
+}
+
+#[inline(always)]
+fn push_row(pages: &mut Pages, id: LaneId, lane: &mut Lane, location: Location) -> Slot {
+    let row = lane.end;
+    lane.end += 1;
+    if row.is_multiple_of(PAGE_ROWS) {
+        let page = pages.allocate(id, row, lane.steps_added, location);
+        lane.pages.back().inspect(|&&previous| pages.link(previous, page));
+        lane.push_page(page);
+    }
+    let slot = lane.newest_slot();
+    pages.set_location(slot, location);
+    slot
 }

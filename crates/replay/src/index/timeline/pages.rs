@@ -2,12 +2,15 @@
 
 use super::lane::LaneId;
 use crate::id::{Location, PAGE_ROWS, Slot};
+use crate::mem::{Frozen, Table};
 
 #[derive(Default)]
 pub(super) struct Pages {
     all: Vec<Page>,
     /// The last of these is used next.
-    unused: Vec<u32>,
+    unused: Table<u32>,
+    /// For each page, its lane's next one. That is how a checkpoint holds the lanes' lists of pages.
+    next: Table<u32>,
 }
 
 #[derive(Default)]
@@ -36,9 +39,20 @@ impl Page {
 }
 
 impl Pages {
-    /// A table of `len` pages, none of which has rows yet.
-    pub(super) fn restore(len: usize, unused: Vec<u32>) -> Self {
-        Self { all: std::iter::repeat_with(Page::default).take(len).collect(), unused }
+    /// Pages that have no rows yet.
+    pub(super) fn restore(next: Table<u32>, unused: Table<u32>) -> Self {
+        Self { all: std::iter::repeat_with(Page::default).take(next.len()).collect(), unused, next }
+    }
+
+    /// Only the `pages`, which are numbered anew in that order. Each is linked to the one after it.
+    pub(super) fn renumber(&mut self, pages: &[u32]) {
+        self.all = pages.iter().map(|&page| std::mem::take(&mut self.all[page as usize])).collect();
+        (self.unused, self.next) = (Table::default(), (1..=pages.len() as u32).collect());
+    }
+
+    /// The links, and the unused pages.
+    pub(super) fn freeze(&mut self) -> [Frozen; 2] {
+        [self.next.freeze(), self.unused.freeze()]
     }
 
     #[inline(always)]
@@ -46,8 +60,12 @@ impl Pages {
         self.all.len()
     }
 
-    pub(super) fn unused(&self) -> &[u32] {
-        &self.unused
+    pub(super) fn link(&mut self, page: u32, next: u32) {
+        self.next[page as usize] = next;
+    }
+
+    pub(super) fn next(&self, page: u32) -> u32 {
+        self.next[page as usize]
     }
 
     /// A page for the lane's rows from `first_row` on, the first of which is at `location`.
@@ -61,6 +79,7 @@ impl Pages {
     ) -> u32 {
         let number = self.unused.pop().unwrap_or_else(|| {
             self.all.push(Page::default());
+            self.next.push(0);
             self.all.len() as u32 - 1
         });
         self.assign(number, lane, first_row, steps_added_before);
@@ -118,8 +137,8 @@ impl Pages {
         }
     }
 
-    /// Sets the location of a restored page's first held row.
-    pub(super) fn set_first_location(&mut self, slot: Slot, location: Location) {
+    /// Sets the location of a restored page's newest row.
+    pub(super) fn set_newest_location(&mut self, slot: Slot, location: Location) {
         let row = location.row.wrapping_sub(slot.place_in_page());
         self.all[slot.page()].first_location = Location { row, ..location };
     }

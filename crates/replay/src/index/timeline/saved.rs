@@ -5,8 +5,9 @@ use std::ops::Range;
 use super::pages::Pages;
 use super::{Lane, LaneId, Timeline};
 use crate::error::{Error, Result};
-use crate::format;
-use crate::id::{Location, PAGE_ROWS};
+use crate::format::{self, TableName, Tables};
+use crate::id::{Location, PAGE_ROWS, Slot};
+use crate::mem::{Bits, Frozen, Table};
 
 /// Fails unless what a checkpoint says of the index `holds`.
 pub(in crate::index) fn require_sound(holds: bool) -> Result<()> {
@@ -17,74 +18,97 @@ pub(in crate::index) fn require_sound(holds: bool) -> Result<()> {
     }
 }
 
-/// A page in use, with its words of episode starts and of cut-offs.
-pub(in crate::index) type SavedPage = (u32, u64, u64);
-
 impl Timeline {
-    pub(in crate::index) fn saved_lane(&self, lane: LaneId) -> format::Lane {
-        let Lane { writer, is_open, oldest_step, end, .. } = self.lanes[lane];
-        format::Lane { writer, open: is_open, head: oldest_step, end, ..format::Lane::default() }
-    }
-
-    /// The pages in use, lane by lane.
-    pub(in crate::index) fn saved_pages(&self) -> impl Iterator<Item = SavedPage> {
-        self.lanes().flat_map(|lane| &self.lanes[lane].pages).map(|&page| {
-            (page, self.episode_starts.word(page as usize), self.cut_offs.word(page as usize))
+    /// Every lane id, with what the timeline knows of it.
+    pub(in crate::index) fn saved_lanes(&self) -> impl Iterator<Item = (LaneId, format::Lane)> {
+        (0..self.lanes.next_id().number()).map(LaneId::from_number).map(|id| {
+            let Lane { writer, is_open, steps, oldest_step: head, end, oldest_page, .. } =
+                self.lanes[id];
+            let first_page = oldest_page.into();
+            let mut saved =
+                format::Lane { writer, head, end, first_page, ..format::Lane::default() };
+            saved.set(format::Lane::IN_USE, is_open || steps > 0);
+            saved.set(format::Lane::OPEN, is_open);
+            (id, saved)
         })
     }
 
-    pub(in crate::index) fn unused_pages(&self) -> &[u32] {
-        self.pages.unused()
+    pub(in crate::index) fn freeze(&mut self) -> [(TableName, Frozen); 4] {
+        let [next_pages, unused_pages] = self.pages.freeze();
+        [
+            (TableName::NextPages, next_pages),
+            (TableName::UnusedPages, unused_pages),
+            (TableName::EpisodeStarts, self.episode_starts.freeze()),
+            (TableName::CutOffs, self.cut_offs.freeze()),
+        ]
     }
 
-    /// Fills an empty timeline. Its lanes are numbered as `saved` lists them.
+    /// Fills an empty timeline. Returns each lane's id, its number in the checkpoint, and its record.
     pub(in crate::index) fn restore(
         &mut self,
-        saved: &format::Metadata,
-        pages: &[SavedPage],
-        unused_pages: Vec<u32>,
-    ) -> Result<()> {
-        let mut numbers =
-            Vec::from_iter(pages.iter().map(|page| page.0).chain(unused_pages.clone()));
-        numbers.sort_unstable();
-        require_sound(numbers.iter().copied().eq(0..numbers.len() as u32))?;
-        self.pages = Pages::restore(numbers.len(), unused_pages);
-        self.writers_made = saved.writers_made;
+        writers_made: u64,
+        tables: &Tables,
+    ) -> Result<Vec<(LaneId, usize, format::Lane)>> {
+        self.writers_made = writers_made;
+        self.episode_starts = tables.records(TableName::EpisodeStarts).collect();
+        self.cut_offs = tables.records(TableName::CutOffs).collect();
+        let unused = Table::from_iter(tables.records(TableName::UnusedPages));
+        let next = Table::from_iter(tables.records(TableName::NextPages));
 
-        let mut pages = pages.iter();
-        for &format::Lane { writer, open, head, end, .. } in &saved.lanes {
-            let oldest_row = head.saturating_sub(self.reset_rows);
-            let lane = Lane {
-                writer,
-                is_open: open,
-                oldest_row,
-                oldest_step: head,
-                end,
-                ..Lane::default()
-            };
-            let id = self.insert_lane(lane);
-            for first_row in (oldest_row / PAGE_ROWS * PAGE_ROWS..end).step_by(PAGE_ROWS as usize) {
-                let page = pages.next().ok_or_else(|| Error::damaged("a page is missing"))?;
-                self.restore_page(id, first_row, *page)?;
-            }
+        // Each page is to be met once: in one lane, or among the unused ones.
+        let mut is_met = vec![false; next.len()];
+        let mut meet = |page: u32| {
+            require_sound(
+                is_met.get_mut(page as usize).is_some_and(|met| !std::mem::replace(met, true)),
+            )
+        };
+        unused.iter().try_for_each(&mut meet)?;
+        self.pages = Pages::restore(next, unused);
+        let mut lanes = Vec::new();
+        for (number, record) in tables.lanes() {
+            lanes.push((self.restore_lane(&record, &mut meet)?, number, record));
+        }
+        require_sound(is_met.into_iter().all(|is_met| is_met))?;
+        require_sound(
+            self.marks_only_rows(&self.episode_starts) && self.marks_only_rows(&self.cut_offs),
+        )?;
+
+        for &(id, _, format::Lane { head, end, .. }) in &lanes {
             require_sound(self.reset_rows == 0 || self.has_a_step_after_each_reset_row(id))?;
             let steps = self.step_ranges(id, head, end - head).map(|steps| steps.count()).sum();
             self.lanes[id].steps = steps;
             self.steps += steps;
         }
-        require_sound(pages.next().is_none())
+        Ok(lanes)
     }
 
-    fn restore_page(&mut self, id: LaneId, first_row: u64, page: SavedPage) -> Result<()> {
-        let ((number, starts, cut_offs), lane) = (page, &mut self.lanes[id]);
-        let rows = (lane.end - first_row).min(PAGE_ROWS);
-        require_sound((starts | cut_offs).unbounded_shr(rows as u32) == 0)?;
-        self.pages.assign(number, id, first_row, lane.steps_added);
-        self.episode_starts.set_word(number as usize, starts);
-        self.cut_offs.set_word(number as usize, cut_offs);
-        lane.steps_added += rows - self.reset_rows * u64::from(starts.count_ones());
-        lane.push_page(number);
-        Ok(())
+    fn restore_lane(
+        &mut self,
+        saved: &format::Lane,
+        mut meet_page: impl FnMut(u32) -> Result<()>,
+    ) -> Result<LaneId> {
+        let format::Lane { writer, head, end, first_page, .. } = *saved;
+        let (oldest_row, is_open) =
+            (head.saturating_sub(self.reset_rows), saved.has(format::Lane::OPEN));
+        let id = self.insert_lane(Lane {
+            writer,
+            is_open,
+            oldest_row,
+            oldest_step: head,
+            end,
+            ..Lane::default()
+        });
+        let (lane, mut page) = (&mut self.lanes[id], u32::try_from(first_page).unwrap_or(u32::MAX));
+        for first_row in (oldest_row / PAGE_ROWS * PAGE_ROWS..end).step_by(PAGE_ROWS as usize) {
+            meet_page(page)?;
+            self.pages.assign(page, id, first_row, lane.steps_added);
+            let reset_rows =
+                self.reset_rows * u64::from(self.episode_starts.word(page as usize).count_ones());
+            lane.steps_added += (end - first_row).min(PAGE_ROWS).saturating_sub(reset_rows);
+            lane.push_page(page);
+            page = self.pages.next(page);
+        }
+        Ok(id)
     }
 
     fn has_a_step_after_each_reset_row(&self, lane: LaneId) -> bool {
@@ -93,25 +117,43 @@ impl Timeline {
         rows.is_empty() || (is_step(rows.end - 1) && episodes.all(|steps| is_step(steps.start)))
     }
 
-    /// Whether every bit of `word(page)` is that of a held step, for each of the lane's pages.
-    pub(in crate::index) fn marks_only_steps(
-        &self,
-        lane: LaneId,
-        word: impl Fn(usize) -> u64,
-    ) -> bool {
-        let Lane { oldest_row, oldest_step, end, .. } = self.lanes[lane];
-        let reset_rows = |page| word(page) & (self.reset_rows * self.episode_starts.word(page));
-        self.find_first(lane, oldest_row / PAGE_ROWS * PAGE_ROWS..oldest_step, &word).is_none()
-            && self.find_first(lane, end..end.next_multiple_of(PAGE_ROWS), &word).is_none()
-            && self.find_first(lane, oldest_step..end, reset_rows).is_none()
+    /// Whether every one of `bits` is that of a row that a lane has or has had.
+    fn marks_only_rows(&self, bits: &Bits) -> bool {
+        self.marks_only(bits, |lane| 0..self.lanes[lane].end)
     }
 
-    /// Those of `rows` that the lane holds.
-    pub(crate) fn held_among(&self, lane: LaneId, rows: Range<u64>) -> Range<u64> {
-        rows.start.max(self.lanes[lane].oldest_row).min(rows.end)..rows.end
+    /// Whether every one of `bits` is that of a held step.
+    pub(in crate::index) fn marks_only_steps(&self, bits: &Bits) -> bool {
+        let marks_reset_row =
+            |(page, word)| word & (self.reset_rows * self.episode_starts.word(page)) != 0;
+        self.marks_only(bits, |lane| self.rows(lane))
+            && !bits.words().enumerate().any(marks_reset_row)
     }
 
-    /// Says where a held row of a restored lane is. A lane's rows come in order.
+    fn marks_only(&self, bits: &Bits, rows_of: impl Fn(LaneId) -> Range<u64>) -> bool {
+        let marked_in_lane = |lane| {
+            let rows = rows_of(lane);
+            let marked_in_page = |&page: &u32| {
+                let first_row = self.lane_and_row(Slot::new(page, 0)).1;
+                let from = |row: u64| {
+                    u64::MAX.unbounded_shl(row.saturating_sub(first_row).min(PAGE_ROWS) as u32)
+                };
+                u64::from(
+                    (bits.word(page as usize) & from(rows.start) & !from(rows.end)).count_ones(),
+                )
+            };
+            self.lanes[lane].pages.iter().map(marked_in_page).sum::<u64>()
+        };
+        let marked: u64 = bits.words().map(|word| u64::from(word.count_ones())).sum();
+        self.lanes().map(marked_in_lane).sum::<u64>() == marked
+    }
+
+    /// The rows that the lane needs the store to keep.
+    pub(crate) fn held_rows(&self, lane: LaneId) -> Range<u64> {
+        self.lanes[lane].oldest_row..self.lanes[lane].end
+    }
+
+    /// Says where a held row of a restored lane is. A lane's rows come newest first.
     pub(in crate::index) fn restore_location(
         &mut self,
         lane: LaneId,
@@ -119,9 +161,25 @@ impl Timeline {
         location: Location,
     ) {
         let slot = self.slot(lane, row);
-        if slot.place_in_page() == 0 || row == self.lanes[lane].oldest_row {
-            self.pages.set_first_location(slot, location);
+        if (row + 1).is_multiple_of(PAGE_ROWS) || row + 1 == self.lanes[lane].end {
+            self.pages.set_newest_location(slot, location);
         }
         self.pages.set_location(slot, location);
+    }
+
+    /// Numbers the pages that are in use from 0, lane by lane, and returns their former numbers in that order.
+    pub(in crate::index) fn renumber_pages(&mut self) -> Vec<u32> {
+        let mut pages = Vec::new();
+        for &id in self.lane_of_writer.values() {
+            let lane = &mut self.lanes[id];
+            for page in std::mem::take(&mut lane.pages) {
+                lane.push_page(pages.len() as u32);
+                pages.push(page);
+            }
+        }
+        self.pages.renumber(&pages);
+        self.episode_starts = self.episode_starts.of_pages(&pages);
+        self.cut_offs = self.cut_offs.of_pages(&pages);
+        pages
     }
 }

@@ -1,83 +1,104 @@
 //! Placing, staging and publishing as many whole time steps of an add as go in at once.
+//!
+//! Steps are handled in runs, each of which is one copy for each column and one call of the index. Only a run's
+//! first step may start an episode, and only its last may end one. For one time step of six environments that
+//! share a chunk:
+//!
+//! ```text
+//! environment   0   1     2   3        4        5
+//! step              ends      masked   starts
+//! run           a   a     b            c        c
+//! row           0   1     2            4        5     row 3 has the first observation of environment 4
+//! ```
 
 use std::ops::Range;
 
+use super::Checked;
 use super::classify::StepKind;
-use super::{Checked, Environment};
-use crate::config::Autoreset;
-use crate::core::{Core, Publishing};
+use super::environments::Environments;
+use crate::core::Publishing;
 use crate::error::Result;
 use crate::id::Location;
-use crate::index::NewStep;
-use crate::store::{OpenChunk, Placement};
-use crate::sync::Deadline;
+use crate::index::NewSteps;
+use crate::mem;
+use crate::store::Placement;
 
-/// A block takes no further time step once it has this many steps, so that the lock is soon free again.
+/// A block of a plain writer has at most this many steps, so that the lock is soon free again.
 const MOST_STEPS: usize = 256;
 
+/// It is kept so that an add allocates nothing.
 #[derive(Default)]
 pub(super) struct Block {
     /// Its steps, among those of the add.
     steps: Range<usize>,
-    /// Where those that are stored go, chunk by chunk.
+    /// Where its runs go, chunk by chunk.
     placements: Vec<Placement>,
     /// For each chunk, where its placements end.
     chunk_ends: Vec<usize>,
-    /// Scratch space for some of one chunk's placements.
+    /// The steps after which an environment starts or stops awaiting its reset.
+    around_resets: Vec<usize>,
+    /// Single steps of some of one chunk's placements.
     chosen: Vec<Placement>,
 }
 
+/// How many of `kinds`, the first of which is stored, make a run.
+#[inline(always)]
+fn run_length(kinds: &[StepKind]) -> usize {
+    if kinds[0].ends_episode() {
+        return 1;
+    }
+    let (words, _) = kinds[1..].as_chunks::<8>();
+    let skipped = 1 + 8 * words.iter().take_while(|&&word| word == [StepKind::ORDINARY; 8]).count();
+    let len =
+        skipped + kinds[skipped..].iter().take_while(|&&kind| kind == StepKind::ORDINARY).count();
+    len + usize::from(kinds.get(len).is_some_and(|last| last.continues_episode()))
+}
+
 impl Block {
-    /// Makes a block of the steps from `first` on, and gives each a row.
+    /// Makes a block of the steps from `first` on, and gives each a row. The chunks have room for one time step.
     #[inline(always)]
-    #[allow(clippy::too_many_arguments)]
     pub(super) fn place(
         &mut self,
         input: &Checked<'_, '_>,
         kinds: &[StepKind],
         first: usize,
-        environments: &mut [Environment],
-        chunks: &mut [Option<OpenChunk>],
-        core: &Core,
-        deadline: &mut Deadline,
+        environments: &Environments,
     ) -> Result<Range<usize>> {
-        let schema = input.schema;
-        // The first observation of an episode goes into the row before its first step's.
-        let rows_of = |kind| match kind {
-            StepKind::Stored { starts_episode, .. } => {
-                1 + usize::from(starts_episode && schema.shares_observations())
-            }
-            _ => 0,
-        };
+        let (schema, (chunk_count, sharing)) = (input.schema, environments.layout(input));
         // Strings fill a chunk by their length, which is looked at between blocks. They and compressed
         // frames are also staged in the order of their rows.
         let is_one_time_step =
-            environments.len() > 1 || schema.has_strings() || schema.has_compressed_keys();
+            input.environments > 1 || schema.has_strings() || schema.has_compressed_keys();
         let steps_per_chunk =
-            if is_one_time_step { 1 } else { MOST_STEPS.min(kinds.len() - first) };
+            if is_one_time_step { sharing } else { MOST_STEPS.min(kinds.len() - first) };
         self.placements.clear();
         self.chunk_ends.clear();
-        self.steps = first..first;
-        for (chunk, environment) in chunks.iter_mut().zip(environments) {
-            let room =
-                |chunk: &Option<OpenChunk>| chunk.as_ref().map_or(0, |chunk| chunk.room(schema));
-            if room(chunk) < rows_of(kinds[self.steps.end]) {
-                environment.newest_row = None;
-                core.replace_chunk(chunk, environment.lane, deadline)?;
-            }
-            let (mut room, mut end) = (room(chunk), chunk.as_ref().map_or(0, OpenChunk::end));
-            for (step, &kind) in kinds.iter().enumerate().skip(self.steps.end).take(steps_per_chunk)
-            {
-                let Some(left) = room.checked_sub(rows_of(kind)) else { break };
-                if left < room {
-                    end += (room - left) as u32;
-                    self.placements.push(Placement { step, row: end - 1 });
+        self.around_resets.clear();
+        let mut step = first;
+        for chunk in &environments.chunks[..chunk_count] {
+            let (mut row, room) =
+                chunk.as_ref().map_or((0, 0), |chunk| (chunk.end(), chunk.room(schema)));
+            let (end_row, end_step) = (row + room as u32, step + steps_per_chunk);
+            while step < end_step {
+                let mut len = 1;
+                if kinds[step].is_stored() {
+                    row += input.reset_rows_before(kinds[step]);
+                    if row >= end_row {
+                        break;
+                    }
+                    len = run_length(&kinds[step..end_step]).min((end_row - row) as usize);
+                    mem::push(&mut self.placements, Placement { step, row, len: len as u32 })?;
+                    row += len as u32;
                 }
-                (room, self.steps.end) = (left, step + 1);
+                step += len;
+                if kinds[step - 1].changes_awaiting_reset() {
+                    mem::push(&mut self.around_resets, step - 1)?;
+                }
             }
-            self.chunk_ends.push(self.placements.len());
+            mem::push(&mut self.chunk_ends, self.placements.len())?;
         }
-        Ok(self.steps.clone())
+        self.steps = first..step;
+        Ok(first..step)
     }
 
     /// Copies the steps' values to their rows.
@@ -86,34 +107,34 @@ impl Block {
         &mut self,
         input: &Checked<'_, '_>,
         kinds: &[StepKind],
-        chunks: &mut [Option<OpenChunk>],
+        environments: &mut Environments,
     ) -> Result<()> {
         let Checked { schema, steps, final_steps, .. } = *input;
-        let last_time_step = steps.len() - chunks.len();
+        let (last_time_step, (chunk_count, _)) =
+            (steps.len() - input.environments, environments.layout(input));
         let mut start = 0;
-        for (chunk, &end) in chunks.iter_mut().zip(&self.chunk_ends) {
+        for (chunk, &end) in environments.chunks[..chunk_count].iter_mut().zip(&self.chunk_ends) {
             let placements = &self.placements[std::mem::replace(&mut start, end)..end];
             let Some(chunk) = chunk else { continue };
-            let kind_of = |place: &&Placement| kinds[place.step];
-            if schema.shares_observations() {
-                let starts = placements.iter().filter(|place| {
-                    matches!(kind_of(place), StepKind::Stored { starts_episode: true, .. })
-                });
-                self.chosen.clear();
-                self.chosen.extend(starts.map(|&place| Placement { row: place.row - 1, ..place }));
-                if !self.chosen.is_empty() {
-                    chunk.stage_first_observations(schema, steps, &self.chosen)?;
-                }
+            self.chosen.clear();
+            for place in
+                placements.iter().filter(|place| input.reset_rows_before(kinds[place.step]) > 0)
+            {
+                mem::push(&mut self.chosen, Placement { row: place.row - 1, len: 1, ..*place })?;
+            }
+            if !self.chosen.is_empty() {
+                chunk.stage_first_observations(schema, steps, &self.chosen)?;
             }
             chunk.stage_steps(schema, steps, placements, last_time_step)?;
-            if let Some(final_steps) = final_steps {
-                let ends = placements.iter().filter(|place| {
-                    matches!(kind_of(place), StepKind::Stored { ends_episode: true, .. })
-                });
-                self.chosen.clear();
-                self.chosen.extend(ends);
-                chunk.stage_steps(schema, final_steps, &self.chosen, usize::MAX)?;
+            let Some(final_steps) = final_steps else { continue };
+            self.chosen.clear();
+            for &Placement { step, row, len } in placements {
+                let last = Placement { step: step + len as usize - 1, row: row + len - 1, len: 1 };
+                if kinds[last.step].ends_episode() {
+                    mem::push(&mut self.chosen, last)?;
+                }
             }
+            chunk.stage_steps(schema, final_steps, &self.chosen, usize::MAX)?;
         }
         Ok(())
     }
@@ -125,38 +146,56 @@ impl Block {
         publishing: &mut Publishing<'_>,
         input: &Checked<'_, '_>,
         kinds: &[StepKind],
-        environments: &mut [Environment],
-        chunks: &mut [Option<OpenChunk>],
-        autoreset: Autoreset,
+        environments: &mut Environments,
     ) {
-        let (reward_of, mut start) = (input.steps.rewards(input.schema), 0);
-        for (number, (chunk, &end)) in chunks.iter_mut().zip(&self.chunk_ends).enumerate() {
+        let ((chunk_count, sharing), reward_of) =
+            (environments.layout(input), input.steps.rewards(input.schema));
+        let Environments { lanes, latest_kinds, newest_rows, chunks } = environments;
+        let is_plain = input.environments == 1;
+        let environment_of = |step: usize| if is_plain { 0 } else { step - self.steps.start };
+        let most_at_once = if is_plain { 1 } else { publishing.most_steps_at_once() };
+
+        let mut start = 0;
+        for (chunk, &end) in chunks[..chunk_count].iter_mut().zip(&self.chunk_ends) {
             let placements = &self.placements[std::mem::replace(&mut start, end)..end];
-            let environment = &mut environments[number];
-            if kinds[self.steps.start + number] == StepKind::Reset {
-                environment.awaits_reset = false;
-                publishing.set_awaits_reset(environment.lane, false);
-            }
             let (Some(chunk), Some(last)) = (chunk, placements.last()) else { continue };
-            publishing.publish_rows(chunk, last.row + 1);
-            for &Placement { step, row } in placements {
-                let StepKind::Stored { starts_episode, ends_episode } = kinds[step] else {
-                    continue;
+            publishing.publish_rows(chunk, last.row + last.len);
+            if sharing > 1 {
+                let owners = |place: &Placement| {
+                    let (first, reset_rows) =
+                        (environment_of(place.step), input.reset_rows_before(kinds[place.step]));
+                    [first..first + reset_rows as usize, first..first + place.len as usize]
                 };
-                publishing.publish_step(NewStep {
-                    lane: environment.lane,
-                    location: Location { chunk: chunk.number(), row },
-                    starts_episode,
-                    ends_episode,
-                    reward: reward_of(step),
-                    priority: input.priorities.map(|priorities| priorities[step]),
-                });
-                (environment.is_in_episode, environment.newest_row) = (!ends_episode, Some(row));
-                if ends_episode && autoreset == Autoreset::NextStep {
-                    environment.awaits_reset = true;
-                    publishing.set_awaits_reset(environment.lane, true);
+                publishing.publish_owners(chunk, placements.iter().flat_map(owners));
+            }
+            for &Placement { mut step, mut row, len } in placements {
+                let end = step + len as usize;
+                while step < end {
+                    let count = most_at_once.min(end - step);
+                    let own = environment_of(step)..environment_of(step) + count;
+                    let steps = NewSteps {
+                        lanes: &lanes[own.clone()],
+                        location: Location { chunk: chunk.number(), row },
+                        starts_episode: kinds[step].starts_episode(),
+                        ends_episode: kinds[step + count - 1].ends_episode(),
+                        priorities: input
+                            .priorities
+                            .map(|priorities| &priorities[step..step + count]),
+                    };
+                    publishing.publish_steps(steps, |place| reward_of(step + place));
+                    (row..).zip(&mut newest_rows[own]).for_each(|(row, newest)| *newest = row);
+                    (step, row) = (step + count, row + count as u32);
                 }
             }
+        }
+
+        for time_step in kinds[self.steps.clone()].chunks_exact(input.environments) {
+            for (kind, latest) in time_step.iter().zip(&mut *latest_kinds) {
+                *latest = kind.or_if_masked(*latest);
+            }
+        }
+        for &step in &self.around_resets {
+            publishing.set_awaits_reset(lanes[environment_of(step)], kinds[step].awaits_reset());
         }
     }
 }

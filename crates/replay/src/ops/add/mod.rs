@@ -4,31 +4,31 @@
 //! the case `T = 1`.
 //!
 //! 1. **Check** all of it against the spec, decide what each step is (`classify`), and compare each
-//!    observation with the one that the step before led to. So an add that is at fault changes nothing.
+//!    observation with the one that the step before led to (`continuity`). So an add that is at fault
+//!    changes nothing.
 //! 2. Then, for a *block* of whole time steps at a time (`block`):
-//!    - **place** its steps in open chunks, opening new ones as needed;
+//!    - **place** its steps in open chunks, opening new ones as needed (`environments`);
 //!    - **stage** their values there, without the lock;
 //!    - **publish** them under the lock.
 
 mod block;
 mod classify;
+mod continuity;
+mod environments;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use block::Block;
-use classify::StepKind;
+use classify::{Classifier, StepKind};
+use environments::Environments;
 use stepwell_batch::Batch;
 
 use super::shared::Shared;
 use crate::config::{Autoreset, NEXT};
-use crate::core::OpenWriter;
 use crate::error::{Error, Result, require};
-use crate::index::LaneId;
-use crate::mem;
 use crate::schema::{CheckedSteps, Schema, check_priorities, spec_of_one_step};
-use crate::store::OpenChunk;
 use crate::sync::Deadline;
 
 /// Steps, with what else belongs to each.
@@ -55,6 +55,16 @@ struct Checked<'a, 'batch> {
     final_steps: Option<&'a CheckedSteps<'batch>>,
     mask: Option<&'a [bool]>,
     priorities: Option<&'a [f64]>,
+    /// The steps in a time step. It is a constant in the copy of the routine for single steps.
+    environments: usize,
+}
+
+impl Checked<'_, '_> {
+    /// The first observation of an episode goes into the row before its first step's.
+    #[inline(always)]
+    fn reset_rows_before(&self, kind: StepKind) -> u32 {
+        u32::from(kind.starts_episode() & self.schema.shares_observations())
+    }
 }
 
 /// A writer of one or many environments, whose lanes close when it is dropped.
@@ -65,22 +75,9 @@ pub(crate) struct Adder {
     timeout: Option<Duration>,
     /// Whether its steps are copies from another replay, which follow each other and wait for no rate limit.
     is_copying: bool,
-    environments: Vec<Environment>,
-    /// One for each environment.
-    chunks: Vec<Option<OpenChunk>>,
-    /// Scratch space, kept so that an add allocates nothing.
-    kinds: Vec<StepKind>,
+    environments: Environments,
+    classifier: Classifier,
     block: Block,
-}
-
-/// The writer's own copy of what the index knows of a lane, so that it needs no lock to stage.
-#[derive(Clone, Copy)]
-struct Environment {
-    lane: LaneId,
-    is_in_episode: bool,
-    awaits_reset: bool,
-    /// The row of its newest step, if that is in the open chunk.
-    newest_row: Option<u32>,
 }
 
 impl Adder {
@@ -90,25 +87,14 @@ impl Adder {
         environments: usize,
         autoreset: Autoreset,
     ) -> Result<Self> {
-        let mut states = mem::with_capacity(environments)?;
-        let OpenWriter { lanes, chunks } = shared.core().open_writer(name, environments)?;
-        shared.core().ask(|index| {
-            states.extend(lanes.into_iter().map(|lane| Environment {
-                lane,
-                is_in_episode: index.is_in_episode(lane),
-                awaits_reset: index.awaits_reset(lane),
-                newest_row: None,
-            }));
-        });
         Ok(Self {
             shared: shared.clone(),
             name: name.map(str::to_owned),
             autoreset,
             timeout: None,
             is_copying: false,
-            environments: states,
-            chunks,
-            kinds: Vec::new(),
+            environments: Environments::open(shared.core(), name, environments)?,
+            classifier: Classifier::default(),
             block: Block::default(),
         })
     }
@@ -117,7 +103,7 @@ impl Adder {
     pub(super) fn for_copies(shared: &Arc<Shared>) -> Result<Self> {
         let mut adder = Self::new(shared, None, 1, Autoreset::Disabled)?;
         adder.is_copying = true;
-        shared.core().stop_reporting_episodes(adder.environments[0].lane);
+        shared.core().stop_reporting_episodes(adder.environments.lanes[0]);
         Ok(adder)
     }
 
@@ -130,15 +116,15 @@ impl Adder {
     }
 
     pub(crate) fn environments(&self) -> usize {
-        self.environments.len()
+        self.environments.lanes.len()
     }
 
     pub(crate) fn is_in_episode(&self, environment: usize) -> bool {
-        self.environments[environment].is_in_episode
+        self.environments.latest_kinds[environment].leaves_episode_open()
     }
 
     pub(crate) fn first_writer_number(&self) -> u64 {
-        self.shared.core().ask(|index| index.timeline().writer_of(self.environments[0].lane))
+        self.shared.core().ask(|index| index.timeline().writer_of(self.environments.lanes[0]))
     }
 
     pub(crate) fn set_timeout(&mut self, timeout: Option<Duration>) {
@@ -146,65 +132,100 @@ impl Adder {
     }
 
     pub(crate) fn set_online(&mut self, is_online: bool) {
-        self.environments.iter().for_each(|own| self.shared.core().set_online(own.lane, is_online));
+        self.environments
+            .lanes
+            .iter()
+            .for_each(|&lane| self.shared.core().set_online(lane, is_online));
     }
 
     pub(crate) fn end_episodes(&mut self, mask: &[bool]) -> Result<()> {
         self.require_one_for_each_environment("mask", mask.len())?;
-        let chosen = self.environments.iter_mut().zip(mask).filter(|(_, chosen)| **chosen);
-        self.shared.core().cut_off_episodes(chosen.map(|(environment, _)| {
-            (environment.is_in_episode, environment.awaits_reset) = (false, false);
-            environment.lane
+        let Environments { lanes, latest_kinds, .. } = &mut self.environments;
+        let chosen = lanes.iter().zip(latest_kinds).zip(mask).filter(|(_, chosen)| **chosen);
+        self.shared.core().cut_off_episodes(chosen.map(|((&lane, latest), _)| {
+            *latest = StepKind::leaving(false, false);
+            lane
         }));
         Ok(())
     }
 
     fn require_one_for_each_environment(&self, name: &str, count: usize) -> Result<()> {
-        let expected = format_args!("a row for each of {} environments", self.environments.len());
-        require(count == self.environments.len(), name, expected, count)
+        let expected = format_args!("a row for each of {} environments", self.environments());
+        require(count == self.environments(), name, expected, count)
     }
 
     /// One step of a plain writer, with no leading axis.
     pub(crate) fn add_one_step(&mut self, step: &Batch, priority: Option<f64>) -> Result<()> {
+        priority.map_or(Ok(()), |priority| check_priorities(&[priority], 1, "steps"))?;
+        let schema = self.schema_for(step, &[])?;
+        let mut batch = Cow::Borrowed(step);
+        let steps = CheckedSteps::new(schema, &mut batch, &[])?;
+        self.add_checked_step(&steps, priority)
+    }
+
+    /// One step of a plain writer, as the bytes of each key.
+    pub(crate) fn add_bytes(&mut self, values: &[&[u8]], priority: Option<f64>) -> Result<()> {
+        priority.map_or(Ok(()), |priority| check_priorities(&[priority], 1, "steps"))?;
+        let no_spec =
+            || Error::invalid("add_bytes", "a replay that has a `spec` or a step", "neither");
+        let steps = CheckedSteps::of_bytes(self.shared.schema().ok_or_else(no_spec)?, values)?;
+        self.add_checked_step(&steps, priority)
+    }
+
+    /// The routine's copy for a single step, in which its loops fall away.
+    #[inline(never)]
+    fn add_checked_step(&mut self, steps: &CheckedSteps<'_>, priority: Option<f64>) -> Result<()> {
+        assert_eq!(steps.len(), 1);
         let priorities = priority.as_ref().map(std::slice::from_ref);
-        self.add(Input { priorities, ..Input::new(step) }, &[], 1)
+        self.add(steps, None, None, priorities, 1)
     }
 
     /// `[T, ...]` for a plain writer.
     pub(crate) fn add_steps(&mut self, input: Input<'_>) -> Result<()> {
-        self.add_along(input, &[first_axis(input.steps)])
+        self.add_along(input, &[axis_length(input.steps, 0)])
     }
 
     /// `[N, ...]` for a vector writer.
     pub(crate) fn add_vector_step(&mut self, input: Input<'_>) -> Result<()> {
-        let first_key = input.steps.keys().paths().first().map_or("steps", |path| path);
-        self.require_one_for_each_environment(first_key, first_axis(input.steps))?;
-        input
-            .mask
-            .map_or(Ok(()), |mask| self.require_one_for_each_environment("mask", mask.len()))?;
-        self.add_along(input, &[self.environments.len()])
+        self.require_one_for_each_environment(first_key(input.steps), axis_length(input.steps, 0))?;
+        self.add_along(input, &[self.environments()])
     }
 
-    #[inline(never)]
+    /// `[T, N, ...]` for a vector writer.
+    pub(crate) fn add_vector_steps(&mut self, input: Input<'_>) -> Result<()> {
+        let leading = [0, 1].map(|axis| axis_length(input.steps, axis));
+        let expected =
+            format_args!("time steps of {} environments, `[T, N, ...]`", self.environments());
+        require(
+            leading[1] == self.environments(),
+            first_key(input.steps),
+            expected,
+            format_args!("{leading:?}"),
+        )?;
+        self.add_along(input, &leading)
+    }
+
+    /// Adds the steps along the axes `leading`.
     fn add_along(&mut self, input: Input<'_>, leading: &[usize]) -> Result<()> {
-        self.add(input, leading, self.environments.len())
-    }
-
-    /// Adds the steps along the axes `leading`. It is compiled once more for a single step, where
-    /// `leading` and `environments` are constants and its loops fall away.
-    #[inline(always)]
-    fn add(&mut self, input: Input<'_>, leading: &[usize], environments: usize) -> Result<()> {
-        let Self { shared, autoreset, timeout, is_copying, chunks, kinds, block, .. } = self;
-        let (Input { mask, priorities, .. }, count) = (input, leading.iter().product());
-        let things = if environments == 1 { "steps" } else { "environments" };
-        priorities.map_or(Ok(()), |priorities| check_priorities(priorities, count, things))?;
-        let takes_finals = *autoreset == Autoreset::SameStep || input.final_observations.is_none();
+        let count: usize = leading.iter().product();
+        let things =
+            if count == self.environments() && count > 1 { "environments" } else { "steps" };
+        input
+            .priorities
+            .map_or(Ok(()), |priorities| check_priorities(priorities, count, things))?;
+        if let Some(mask) = input.mask {
+            require(
+                mask.len() == count,
+                "mask",
+                format_args!("a row for each of {count} {things}"),
+                mask.len(),
+            )?;
+        }
+        let takes_finals =
+            self.autoreset == Autoreset::SameStep || input.final_observations.is_none();
         require(takes_finals, "final_observations", "`Autoreset::SameStep`", "another mode")?;
 
-        let schema = match shared.schema() {
-            Some(schema) => schema,
-            None => shared.adopt(spec_of_one_step(input.steps, leading)?)?,
-        };
+        let schema = self.schema_for(input.steps, leading)?;
         let mut batch = Cow::Borrowed(input.steps);
         let final_batch =
             input.final_observations.map(|finals| with_final_observations(input.steps, finals));
@@ -214,37 +235,66 @@ impl Adder {
             .as_mut()
             .map(|batch| CheckedSteps::new(schema, batch, leading))
             .transpose()?;
-        let checked =
-            Checked { schema, steps: &steps, final_steps: final_steps.as_ref(), mask, priorities };
+        self.add(&steps, final_steps.as_ref(), input.mask, input.priorities, self.environments())
+    }
 
-        let (states, chunks) =
-            (&mut self.environments[..environments], &mut chunks[..environments]);
-        classify::classify(&checked, states, *autoreset, kinds)?;
+    /// The replay's schema, which the first steps decide if no spec has.
+    #[inline(always)]
+    fn schema_for(&self, steps: &Batch, leading: &[usize]) -> Result<&Schema> {
+        match self.shared.schema() {
+            Some(schema) => Ok(schema),
+            None => self.shared.adopt(spec_of_one_step(steps, leading)?),
+        }
+    }
+
+    #[inline(always)]
+    fn add<'batch>(
+        &mut self,
+        steps: &CheckedSteps<'batch>,
+        final_steps: Option<&CheckedSteps<'batch>>,
+        mask: Option<&[bool]>,
+        priorities: Option<&[f64]>,
+        environment_count: usize,
+    ) -> Result<()> {
+        let Self {
+            shared, autoreset, timeout, is_copying, environments, classifier, block, ..
+        } = self;
+        let (core, count) = (shared.core(), steps.len());
+        if count == 0 {
+            return Ok(());
+        }
+        let input = &Checked {
+            schema: core.schema(),
+            steps,
+            final_steps,
+            mask,
+            priorities,
+            environments: environment_count,
+        };
+        let kinds = classifier.classify(input, &environments.latest_kinds, *autoreset)?;
         if !*is_copying {
-            classify::check_continuity(&checked, kinds, states, chunks, shared.core())?;
+            continuity::check(input, kinds, environments, core)?;
         }
 
         let (mut deadline, mut done) = (Deadline::new(*timeout), 0);
         while done < count {
             let mut add_block = || {
-                let steps = block.place(
-                    &checked,
-                    kinds,
-                    done,
-                    states,
-                    chunks,
-                    shared.core(),
+                environments.make_room(
+                    input,
+                    &kinds[done..][..environment_count],
+                    core,
                     &mut deadline,
                 )?;
-                block.stage(&checked, kinds, chunks)?;
+                let steps = block.place(input, kinds, done, environments)?;
+                block.stage(input, kinds, environments)?;
                 // A rate limit lets all of an add through once it lets the first step.
                 let admission = (done == 0 && !*is_copying).then_some(&mut deadline);
-                let mut publishing = shared.core().begin_publishing(schema, admission)?;
-                block.publish(&mut publishing, &checked, kinds, states, chunks, *autoreset);
+                let mut publishing = core.begin_publishing(input.schema, admission)?;
+                block.publish(&mut publishing, input, kinds, environments);
                 publishing.finish();
                 Ok(steps.end)
             };
-            done = add_block().map_err(|error| partial(done / environments, error))?;
+            done = add_block().map_err(|error| partial(done / environment_count, error))?;
         }
         Ok(())
     }
@@ -252,9 +302,7 @@ impl Adder {
 
 impl Drop for Adder {
     fn drop(&mut self) {
-        let core = self.shared.core();
-        self.chunks.drain(..).flatten().for_each(|chunk| _ = core.seal_chunk(chunk));
-        core.close_writer(self.name.as_deref(), self.environments.iter().map(|own| own.lane));
+        self.environments.close(self.shared.core(), self.name.as_deref());
     }
 }
 
@@ -263,9 +311,13 @@ fn partial(added: usize, error: Error) -> Error {
     if added == 0 { error } else { Error::Partial { added, error: Box::new(error) } }
 }
 
-/// The length of the first axis of the first tensor that has one.
-fn first_axis(batch: &Batch) -> usize {
-    batch.tensors().iter().find_map(|tensor| tensor.shape().first().copied()).unwrap_or(1)
+/// The length of `axis` in the first tensor that has it.
+fn axis_length(batch: &Batch, axis: usize) -> usize {
+    batch.tensors().iter().find_map(|tensor| tensor.shape().get(axis).copied()).unwrap_or(1)
+}
+
+fn first_key(batch: &Batch) -> &str {
+    batch.keys().paths().first().map_or("steps", |path| path)
 }
 
 /// `steps` with each `next/k` replaced by the `k` of `finals`.

@@ -1,7 +1,9 @@
 //! Refusing metadata that passed its checksum but that no replay could have written.
 
+use std::collections::BTreeSet;
+
 use crate::error::{Error, Result};
-use crate::format::{Counters, Lane, Metadata, Progress, Segment};
+use crate::format::{Chunk, Codec, Counters, Lane, Metadata, Segment, Tables};
 
 /// No count gets this far, so none overflows when the replay goes on.
 const MOST_COUNTED: u64 = 1 << 56;
@@ -10,7 +12,7 @@ const MOST_WRITERS: u64 = 1 << 40;
 /// The most rows in a chunk, and the most writers that are open at once.
 const MOST_AT_ONCE: usize = 1 << 24;
 
-pub(super) fn check(saved: &Metadata) -> Result<()> {
+pub(super) fn check(saved: &Metadata, tables: &Tables) -> Result<()> {
     let Counters {
         inserts,
         samples,
@@ -28,58 +30,76 @@ pub(super) fn check(saved: &Metadata) -> Result<()> {
     if counts.any(|count| count >= MOST_COUNTED) || saved.writers_made >= MOST_WRITERS {
         return Err(Error::damaged("a count is out of range"));
     }
-    let mut serials: Vec<u64> =
-        saved.lanes.iter().flat_map(|lane| &lane.chunks).map(|chunk| chunk.serial).collect();
-    serials.sort_unstable();
-    let writers = saved.lanes.iter().map(|lane| lane.writer);
+    let lanes = tables.lanes();
+    let serials = saved.chunks.iter().map(|chunk| chunk.serial);
+    let writers = lanes.iter().map(|(_, lane)| lane.writer);
     if !(rises_to(serials, saved.chunks_made) && rises_to(writers, saved.writers_made)) {
         return Err(Error::damaged("two chunks or two writers have the same number"));
     }
-    match saved.lanes.iter().find(|lane| !(lane_fits(saved, lane) && chunks_fit(saved, lane))) {
-        Some(Lane { writer, .. }) => {
-            Err(Error::damaged(format_args!("the steps and chunks of writer {writer} disagree")))
-        }
-        None => Ok(()),
+    if let Some((_, Lane { writer, .. })) = lanes.iter().find(|(_, lane)| !lane_fits(saved, lane)) {
+        return Err(Error::damaged(format_args!("the counts of writer {writer} disagree")));
     }
+    if let Some(Chunk { serial, .. }) = saved.chunks.iter().find(|chunk| !chunk_fits(saved, chunk))
+    {
+        return Err(Error::damaged(format_args!("the rows and pieces of chunk {serial} disagree")));
+    }
+    let names = BTreeSet::from_iter(saved.named_writers.iter().map(|named| &named.name));
+    let named = saved.named_writers.iter().map(|named| (named.writer, named.environments));
+    let open = saved
+        .chunks
+        .iter()
+        .filter(|chunk| chunk.open)
+        .map(|chunk| (chunk.writer, chunk.environments));
+    if names.len() < saved.named_writers.len()
+        || !are_apart(saved, named)
+        || !are_apart(saved, open)
+    {
+        return Err(Error::damaged("a writer has two names or two open chunks"));
+    }
+    Ok(())
 }
 
 fn rises_to(numbers: impl IntoIterator<Item = u64>, end: u64) -> bool {
     numbers.into_iter().chain([end]).is_sorted_by(|a, b| a < b)
 }
 
-/// What can be told without the index's pages, which `Index::restore` checks.
-fn lane_fits(saved: &Metadata, lane: &Lane) -> bool {
-    let &Lane { quota, open, head, end, progress, .. } = lane;
-    let Progress { windows, episode_steps, .. } = progress;
-    let is_unwritten = end == 0 && lane.chunks.is_empty();
-    (quota as usize) < MOST_AT_ONCE
-        && end.max(windows) < MOST_COUNTED
-        && head.max(episode_steps) <= end
-        && (open || (head < end && episode_steps == 0))
-        && (is_unwritten || saved.spec.is_some())
-        && (end == 0 || head >= saved.has_reset_rows.into())
+/// Whether there are `count` writers from number `first` on.
+fn are_writers(saved: &Metadata, (first, count): (u64, usize)) -> bool {
+    (1..=MOST_AT_ONCE).contains(&count) && first.saturating_add(count as u64) <= saved.writers_made
 }
 
-/// Whether a lane's chunks follow each other and cover its rows, and their pieces theirs.
-fn chunks_fit(saved: &Metadata, lane: &Lane) -> bool {
-    let floor = lane.head.saturating_sub(saved.has_reset_rows.into());
-    let mut end = lane.chunks.first().map_or(floor, |first| first.base.min(floor));
-    for (at, chunk) in lane.chunks.iter().enumerate() {
-        let covers = |segment: &Segment| {
-            let ends = || std::iter::once(0).chain(segment.pieces.iter().map(|piece| piece.0));
-            ends().is_sorted_by(|a, b| a < b) && ends().next_back() == Some(chunk.rows)
-        };
-        let is_last = at + 1 == lane.chunks.len();
-        let fits = chunk.base == end
-            && (chunk.rows.max(1)..=MOST_AT_ONCE).contains(&chunk.capacity)
-            && (chunk.bytes as u64) < MOST_COUNTED
-            && (if chunk.open { lane.open && is_last } else { chunk.rows > 0 })
-            && chunk.segments.len() == saved.groups.len()
-            && chunk.segments.iter().all(covers);
-        if !fits {
-            return false;
-        }
-        end += chunk.rows as u64;
-    }
-    end == lane.end && lane.chunks.is_sorted_by_key(|chunk| chunk.serial)
+/// Whether no writer is in two of `ranges`.
+fn are_apart(saved: &Metadata, ranges: impl Iterator<Item = (u64, usize)>) -> bool {
+    let mut ranges = Vec::from_iter(ranges);
+    ranges.sort_unstable();
+    ranges.iter().all(|&range| are_writers(saved, range))
+        && ranges.is_sorted_by(|&(first, count), &(next, _)| first + count as u64 <= next)
+}
+
+/// What can be told without the index's pages, which `Index::restore` checks.
+fn lane_fits(saved: &Metadata, lane: &Lane) -> bool {
+    let &Lane { quota, head, end, online_windows, episode_steps, .. } = lane;
+    quota < MOST_AT_ONCE as u64
+        && end.max(online_windows) < MOST_COUNTED
+        && head.max(episode_steps) <= end
+        && (lane.has(Lane::OPEN) || (head < end && episode_steps == 0))
+        && (end == 0 || (saved.spec.is_some() && head >= saved.has_reset_rows.into()))
+}
+
+fn chunk_fits(saved: &Metadata, chunk: &Chunk) -> bool {
+    let is_shared = chunk.environments > 1;
+    let fits = |segment: &Segment| {
+        let ends = || std::iter::once(0).chain(segment.pieces.iter().map(|piece| piece.0));
+        ends().is_sorted_by(|a, b| a < b)
+            && ends().next_back() == Some(chunk.rows)
+            && (!is_shared || segment.codec == Codec::Raw)
+    };
+    saved.spec.is_some()
+        && are_writers(saved, (chunk.writer, chunk.environments))
+        && is_shared == chunk.owners.is_some()
+        && (chunk.rows.max(1)..=MOST_AT_ONCE).contains(&chunk.capacity)
+        && (chunk.bytes as u64) < MOST_COUNTED
+        && (chunk.open || chunk.rows > 0)
+        && chunk.segments.len() == saved.groups.len()
+        && chunk.segments.iter().all(fits)
 }

@@ -10,8 +10,10 @@ use stepwell_streams::checkpoint::{PartReader, Snapshot};
 
 use super::shared::{Blueprint, Shared};
 use crate::error::{Error, Result, require};
-use crate::format::{self, IndexBlobs, Metadata};
+use crate::format::{self, Metadata, Tables, version_1};
+use crate::mem;
 use crate::schema::Schema;
+use crate::store::Owners;
 use crate::sync::run_on_threads;
 
 /// More threads than this gain little, since memory or the disk is the limit by then.
@@ -19,14 +21,7 @@ const MOST_LOADING_THREADS: usize = 8;
 
 impl Shared {
     pub(crate) fn snapshot(&self, snapshot: &mut Snapshot<'_>) -> stepwell_streams::Result<()> {
-        let (saved, IndexBlobs { pages, order, masses, selector }, unsaved) =
-            self.core().freeze(snapshot)?;
-        unsaved.add_to(snapshot);
-        for (name, bytes) in
-            [("pages", pages), ("order", order), ("masses", masses), ("selector", selector)]
-        {
-            snapshot.blob(name, move |out| out.write_all(&bytes));
-        }
+        let saved = self.core().freeze(snapshot)?;
         snapshot
             .set_metadata(rmp_serde::to_vec_named(&saved).map_err(stepwell_streams::Error::other)?);
         Ok(())
@@ -35,7 +30,7 @@ impl Shared {
 
 impl Blueprint {
     pub(crate) fn restore(mut self, part: &PartReader) -> Result<Shared> {
-        let saved = parse(part.metadata())?;
+        let (saved, tables) = read_index(part)?;
         if let (Some(given), Some(saved)) = (&self.spec, &saved.spec) {
             given.check(&saved.zeros(&[])?)?;
         }
@@ -47,47 +42,63 @@ impl Blueprint {
             .schema()
             .filter(|_| saved.spec.is_some())
             .map_or(Ok(()), |schema| check_layout(schema, &saved))?;
-        check::check(&saved)?;
+        check::check(&saved, &tables)?;
 
-        let [pages, order, masses, selector] =
-            ["pages", "order", "masses", "selector"].map(|name| part.read(name));
-        let blobs =
-            IndexBlobs { pages: pages?, order: order?, masses: masses?, selector: selector? };
         let (core, interrupt) = (shared.core(), Interrupt::current());
-        let chunks = core.restore_index(&saved, &blobs, &resumed)?;
-        drop(blobs);
-        // Under the saved budget, all that was saved stays.
-        let has_new_budget = saved.capacity_bytes != core.settings().capacity_bytes();
-        let fit_budget =
-            || if has_new_budget { core.fit_restored_to_budget(&chunks) } else { Ok(()) };
-        fit_budget()?;
-        let load = |chunk| {
-            if interrupt.as_ref().is_some_and(Interrupt::is_raised) {
-                return Err(Error::Interrupted);
-            }
-            core.load_chunk(part, chunk)?;
-            // A chunk that had to be decoded takes more room than was saved.
-            fit_budget()
+        let owners =
+            saved.chunks.iter().map(|chunk| read_owners(part, chunk)).collect::<Result<_>>()?;
+        let restore = core.begin_restore(&saved, &tables, owners, &resumed)?;
+        drop(tables);
+        let load = |place| match &interrupt {
+            Some(interrupt) if interrupt.is_raised() => Err(Error::Interrupted),
+            _ => restore.load_chunk(part, place),
         };
         // Under a budget, chunks come one by one, so that each finds room.
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let threads =
             core.settings().memory_budget().map_or(cores.min(MOST_LOADING_THREADS), |_| 1);
-        run_on_threads(threads, chunks.iter().map(|chunk| move || load(chunk)))?;
+        run_on_threads(threads, (0..restore.chunk_count()).map(|place| move || load(place)))?;
+        restore.finish()?;
         Ok(shared)
     }
 }
 
-fn parse(metadata: &[u8]) -> Result<Metadata> {
+/// A part's metadata and tables, in the current format whichever it was saved in.
+fn read_index(part: &PartReader) -> Result<(Metadata, Tables)> {
     #[derive(Deserialize)]
     struct Header {
         version: u32,
     }
     let unreadable = |error| Error::damaged(format_args!("the part is not a replay: {error}"));
-    let Header { version } = rmp_serde::from_slice(metadata).map_err(unreadable)?;
+    let Header { version } = rmp_serde::from_slice(part.metadata()).map_err(unreadable)?;
     let expected = format_args!("at most {}", format::VERSION);
     require(version <= format::VERSION, "the replay's format version", expected, version)?;
-    rmp_serde::from_slice(metadata).map_err(unreadable)
+    if version == 1 {
+        let saved: version_1::Metadata =
+            rmp_serde::from_slice(part.metadata()).map_err(unreadable)?;
+        return saved.convert(|name| Ok(part.read(name)?));
+    }
+    let saved: Metadata = rmp_serde::from_slice(part.metadata()).map_err(unreadable)?;
+    let mut tables = Tables::default();
+    for (&name, blobs) in &saved.tables {
+        let mut bytes = Vec::new();
+        for blob in blobs {
+            let section = part.read(&blob.to_string())?;
+            mem::reserve(&mut bytes, section.len())?;
+            bytes.extend(section);
+        }
+        tables.insert(name, bytes);
+    }
+    Ok((saved, tables))
+}
+
+fn read_owners(part: &PartReader, chunk: &format::Chunk) -> Result<Option<Owners>> {
+    let Some(blob) = chunk.owners else { return Ok(None) };
+    let owners =
+        Owners::restore(blob, &part.read(&blob.to_string())?, chunk.rows, chunk.environments);
+    owners
+        .map(Some)
+        .ok_or_else(|| Error::damaged(format_args!("blob {blob} does not fit its chunk")))
 }
 
 /// Fails unless the new settings lay rows out as they were saved.

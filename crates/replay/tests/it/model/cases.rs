@@ -7,7 +7,8 @@ use stepwell_replay::{Autoreset, Capacity};
 
 /// The single writers. The next number stands for the vector writer.
 pub(super) const WRITERS: usize = 3;
-pub(super) const ENVIRONMENTS: usize = 2;
+/// Enough to share a chunk.
+pub(super) const MOST_ENVIRONMENTS: usize = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Store {
@@ -69,6 +70,7 @@ pub(super) struct Settings {
     /// With whether sampling zeroes them.
     pub(super) step_priorities: Option<bool>,
     pub(super) autoreset: Autoreset,
+    pub(super) environments: usize,
 }
 
 /// The flag that a step has set.
@@ -89,9 +91,10 @@ pub(super) enum Op {
         at_once: bool,
         with_priority: bool,
     },
-    /// `None` masks an environment. With `jump`, the last one's observation does not follow on.
+    /// Time steps, in which `None` masks an environment. With `jump`, the very last observation does not follow on.
     AddVector {
-        flags: [Option<Flag>; ENVIRONMENTS],
+        flags: Vec<[Option<Flag>; MOST_ENVIRONMENTS]>,
+        at_once: bool,
         jump: bool,
     },
     EndEpisode(usize),
@@ -101,7 +104,8 @@ pub(super) enum Op {
     Update(Vec<Index>),
     UpdatePriorities(Vec<Index>),
     Read(Vec<Index>),
-    Append(Vec<Flag>),
+    /// Of a replay of this shape that has been through these.
+    Append(Shape, Vec<Op>),
     Clear,
     Save,
     Restore {
@@ -155,6 +159,7 @@ pub(super) fn settings(store: Store) -> impl Strategy<Value = Settings> {
         prop::bool::weighted(0.3),
         option::weighted(0.3, any::<bool>()),
         select(&[Autoreset::Disabled, Autoreset::NextStep, Autoreset::SameStep][..]),
+        select(&[2, MOST_ENVIRONMENTS][..]),
     )
         .prop_map(
             |(
@@ -166,6 +171,7 @@ pub(super) fn settings(store: Store) -> impl Strategy<Value = Settings> {
                 remove_on_sample,
                 step_priorities,
                 autoreset,
+                environments,
             )| {
                 Settings {
                     shape,
@@ -176,6 +182,7 @@ pub(super) fn settings(store: Store) -> impl Strategy<Value = Settings> {
                     remove_on_sample,
                     step_priorities,
                     autoreset,
+                    environments,
                 }
             },
         )
@@ -186,32 +193,45 @@ fn flag() -> impl Strategy<Value = Flag> {
     prop_oneof![4 => Just(Flag::Plain), 1 => set]
 }
 
-pub(super) fn op() -> impl Strategy<Value = Op> {
+/// What puts steps in, or ends their episodes.
+fn writing() -> impl Strategy<Value = Op> {
     // Now and then a run long enough to fill a page of the index.
     let flags =
         prop_oneof![12 => collection::vec(flag(), 1..8), 1 => collection::vec(flag(), 50..70)];
     let add = (0..WRITERS, flags, any::<bool>(), any::<bool>()).prop_map(
         |(writer, flags, at_once, with_priority)| Op::Add { writer, flags, at_once, with_priority },
     );
-    let masked = || option::weighted(0.8, flag());
-    let vector = ([masked(), masked()], prop::bool::weighted(0.2))
-        .prop_map(|(flags, jump)| Op::AddVector { flags, jump });
+    // Nearly all environments are stepped, or few, so that some keep their steps for long.
+    let time_steps =
+        |stepped| collection::vec(prop::array::uniform(option::weighted(stepped, flag())), 1..5);
+    let vector = (
+        prop_oneof![3 => time_steps(0.9), 1 => time_steps(0.3)],
+        any::<bool>(),
+        prop::bool::weighted(0.2),
+    )
+        .prop_map(|(flags, at_once, jump)| Op::AddVector { flags, at_once, jump });
+    prop_oneof![
+        9 => add,
+        7 => vector,
+        1 => (0..=WRITERS).prop_map(Op::EndEpisode),
+        2 => (0..=WRITERS).prop_map(Op::Close),
+    ]
+}
+
+pub(super) fn op() -> impl Strategy<Value = Op> {
     let stores = [Store::Raw, Store::Compressed, Store::Spilled, Store::CompressedAndSpilled];
     let restore = (any::<bool>(), option::of(shape(select(stores.to_vec()))), any::<bool>())
         .prop_map(|(resume, shape, keep_kind)| Op::Restore { resume, shape, keep_kind });
     let picks = || collection::vec(any::<Index>(), 1..5);
     prop_oneof![
-        20 => add,
-        12 => vector,
-        2 => (0..=WRITERS).prop_map(Op::EndEpisode),
-        4 => (0..=WRITERS).prop_map(Op::Close),
+        38 => writing(),
         8 => (1..6usize).prop_map(Op::Sample),
         4 => picks().prop_map(Op::Update),
         3 => picks().prop_map(Op::UpdatePriorities),
         2 => picks().prop_map(Op::Read),
-        1 => collection::vec(flag(), 1..12).prop_map(Op::Append),
+        2 => (shape(Just(Store::Raw)), collection::vec(writing(), 1..6)).prop_map(|(shape, ops)| Op::Append(shape, ops)),
         1 => Just(Op::Clear),
         1 => Just(Op::Save),
-        3 => restore,
+        4 => restore,
     ]
 }

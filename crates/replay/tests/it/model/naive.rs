@@ -57,7 +57,7 @@ pub(super) struct Lane {
     pub(super) head: usize,
     pub(super) open: bool,
     pub(super) in_episode: bool,
-    seat: usize,
+    pub(super) seat: usize,
     /// Strides count from here, or from a later start of an episode.
     origin: usize,
     /// The end of the newest window.
@@ -81,6 +81,8 @@ pub(super) struct Naive {
     /// The writer, length and return of each.
     pub(super) finished: Vec<(u64, u64, f64)>,
     pub(super) stats: Stats,
+    /// The seats whose writers a restore has closed, and that no one has taken since.
+    abandoned_seats: Vec<usize>,
     clock: usize,
 }
 
@@ -98,8 +100,8 @@ impl Lane {
 
 impl Naive {
     pub(super) fn new(settings: Settings) -> Self {
-        let (lanes, items, online, finished, stats, clock) = Default::default();
-        Self { settings, lanes, items, online, finished, stats, clock }
+        let (lanes, items, online, finished, stats, abandoned_seats, clock) = Default::default();
+        Self { settings, lanes, items, online, finished, stats, abandoned_seats, clock }
     }
 
     pub(super) fn grid(&self) -> Grid {
@@ -114,6 +116,12 @@ impl Naive {
     pub(super) fn held(&self) -> Vec<At> {
         let lanes = self.lanes.iter().enumerate();
         lanes.flat_map(|(at, lane)| lane.held().map(move |place| (at, place))).collect()
+    }
+
+    pub(super) fn held_by_age(&self) -> Vec<At> {
+        let mut held = self.held();
+        held.sort_by_key(|&at| self.step(at).age);
+        held
     }
 
     pub(super) fn live(&self) -> impl Iterator<Item = &Item> {
@@ -132,6 +140,7 @@ impl Naive {
     pub(super) fn open(&mut self) -> usize {
         let is_free = |seat: &usize| self.lanes.iter().all(|lane| !lane.open || lane.seat != *seat);
         let seat = (0..).find(is_free).unwrap();
+        self.abandoned_seats.retain(|&abandoned| abandoned != seat);
         self.lanes.push(Lane { open: true, seat, ..Lane::default() });
         self.lanes.len() - 1
     }
@@ -253,6 +262,12 @@ impl Naive {
                 _ => return,
             }
             self.evict_before((held[0].0, held[0].1 + 1));
+            if let (Capacity::StepsPerWriter(_), Some(&(lane, place))) =
+                (most, self.held_by_age().first())
+                && self.abandoned_seats.contains(&self.lanes[lane].seat)
+            {
+                self.evict_before((lane, place + 1));
+            }
         }
     }
 
@@ -278,41 +293,41 @@ impl Naive {
         self.evict_before((at, head));
     }
 
-    /// Takes new settings. `arrivals` is the order in which a restore comes across the steps.
-    pub(super) fn restore(&mut self, settings: Settings, arrivals: &[At], closed: &[usize]) {
-        let (grid, capacity) = (self.grid(), self.settings.shape.capacity);
-        self.settings = settings;
-        let counts_steps = |capacity| matches!(capacity, Capacity::Steps(_) | Capacity::Bytes(_));
-        for &at in arrivals {
-            let age = self.tick();
-            if !counts_steps(capacity) {
-                self.lanes[at.0].steps[at.1].age = age;
-            }
-            if !matches!(capacity, Capacity::Items(_)) {
-                self.items.iter_mut().filter(|item| item.at == at).for_each(|item| item.age = age);
+    /// Takes new settings. Steps keep their ages, and an item that had none that counted gets its last step's.
+    pub(super) fn restore(&mut self, settings: Settings, closed: &[usize]) {
+        if !matches!(self.settings.shape.capacity, Capacity::Items(_)) {
+            for item in 0..self.items.len() {
+                let at = self.items[item].at;
+                self.items[item].age = self.step((at.0, self.extent(at).end - 1)).age;
             }
         }
+        let grid = self.grid();
+        self.settings = settings;
         if grid != self.grid() {
-            self.cut_anew(arrivals);
+            self.cut_anew();
         }
         if grid != self.grid() || !matches!(settings.shape.kind, Kind::Online { .. }) {
             self.online.clear();
         }
         closed.iter().for_each(|&lane| self.close(lane));
-        (0..self.lanes.len()).for_each(|lane| self.enforce_capacity(lane));
+        let is_known = |&lane: &usize| self.lanes[lane].open || !self.lanes[lane].held().is_empty();
+        for lane in Vec::from_iter((0..self.lanes.len()).filter(is_known)) {
+            self.enforce_capacity(lane);
+        }
         for lane in 0..self.lanes.len() {
             if matches!(settings.shape.capacity, Capacity::Items(_)) && !self.lanes[lane].open {
                 self.trim(lane);
             }
         }
+        self.abandoned_seats.extend(closed.iter().map(|&lane| self.lanes[lane].seat));
     }
 
-    fn cut_anew(&mut self, arrivals: &[At]) {
+    fn cut_anew(&mut self) {
         let stats = self.stats;
         let windows: Vec<usize> = self.lanes.iter().map(|lane| lane.online_windows).collect();
         self.items.clear();
         self.lanes.iter_mut().for_each(|lane| (lane.origin, lane.covered) = (lane.head, 0));
-        for &(at, place) in arrivals {
+        for (at, place) in self.held_by_age() {
             self.complete_window((at, place), None);
             let lane = &self.lanes[at];
             let end = lane.episode(place).end;

@@ -4,7 +4,7 @@ use stepwell_replay::{Autoreset, Capacity, Error, StepId, VectorStep, VectorWrit
 
 use super::{NAMES, World};
 use crate::Outcome;
-use crate::model::cases::{ENVIRONMENTS, Flag, Next, WRITERS};
+use crate::model::cases::{Flag, MOST_ENVIRONMENTS, Next, Op, Settings, Shape, WRITERS};
 use crate::model::rows::{self, Row};
 
 impl World {
@@ -66,35 +66,51 @@ impl World {
 
     pub(super) fn add_vector(
         &mut self,
-        flags: [Option<Flag>; ENVIRONMENTS],
+        time_steps: &[[Option<Flag>; MOST_ENVIRONMENTS]],
+        at_once: bool,
         jump: bool,
     ) -> Outcome {
-        let settings = self.naive.settings;
+        let (settings, count) = (self.naive.settings, self.naive.settings.environments);
         let (mut writer, first) = match self.vector.take() {
             Some(open) => open,
-            None => (self.vector_writer()?, [(); ENVIRONMENTS].map(|()| self.naive.open())[0]),
+            None => {
+                (self.vector_writer()?, Vec::from_iter((0..count).map(|_| self.naive.open()))[0])
+            }
         };
-        let rows: [Row; ENVIRONMENTS] = std::array::from_fn(|at| {
-            let flag = flags[at].filter(|_| !self.resetting[at]).unwrap_or(Flag::Plain);
-            self.row(flag, self.newest(first + at).as_ref())
-        });
-        let (mut given, last) = (rows.clone(), ENVIRONMENTS - 1);
-        let continues = self.newest(first + last).is_some() && !rows[last].is_first;
-        let jump = jump && continues && flags[last].is_some() && settings.next == Next::Shared;
-        given[last].obs[0] += u32::from(jump);
+        let mut newest = Vec::from_iter((first..first + count).map(|lane| self.newest(lane)));
+        let (mut resetting, mut rows, mut are_stored, mut continues) =
+            (self.resetting, vec![], vec![], false);
+        let flags = || time_steps.iter().flat_map(|flags| flags[..count].iter().enumerate());
+        for (at, &flag) in flags() {
+            let row = self
+                .row(flag.filter(|_| !resetting[at]).unwrap_or(Flag::Plain), newest[at].as_ref());
+            let is_stored = flag.is_some() && !std::mem::take(&mut resetting[at]);
+            continues = is_stored && newest[at].is_some() && !row.is_first;
+            if is_stored {
+                resetting[at] = row.ends() && settings.autoreset == Autoreset::NextStep;
+                newest[at] = Some(row.clone()).filter(|row| !row.ends());
+            }
+            rows.push(row);
+            are_stored.push(is_stored);
+        }
+        let (mut given, jump) = (rows.clone(), jump && continues && settings.next == Next::Shared);
+        given[rows.len() - 1].obs[0] += u32::from(jump);
 
+        let leading = &[time_steps.len(), count][usize::from(!at_once)..];
         let same_step = settings.autoreset == Autoreset::SameStep && settings.next != Next::Absent;
-        let finals = rows::batch(&settings, &rows, &[ENVIRONMENTS], None).child("next");
+        let finals = rows::batch(&settings, &rows, leading, None).child("next");
         for row in given.iter_mut().filter(|row| same_step && row.ends()) {
             row.next[0] = self.number();
         }
-        let steps = rows::batch(&settings, &given, &[ENVIRONMENTS], None);
-        let mask = flags.map(|flag| flag.is_some());
-        let step = VectorStep::new(&steps).mask(&mask).priorities(&[2.0, 3.0]);
-        let result = match &finals {
-            Ok(finals) if same_step => writer.add(step.final_observations(finals)),
-            _ => writer.add(step),
+        let steps = rows::batch(&settings, &given, leading, None);
+        let mask = Vec::from_iter(flags().map(|(_, flag)| flag.is_some()));
+        let priorities = Vec::from_iter(rows.iter().map(|row| f64::from(row.state % 4)));
+        let step = VectorStep::new(&steps).mask(&mask).priorities(&priorities);
+        let step = match &finals {
+            Ok(finals) if same_step => step.final_observations(finals),
+            _ => step,
         };
+        let result = if at_once { writer.add_many(step) } else { writer.add(step) };
         self.vector = Some((writer, first));
         self.follow_budget()?;
         match result {
@@ -102,18 +118,20 @@ impl World {
             result => result?,
         }
         assert!(!jump, "a jump was taken");
-        for (at, row) in rows.into_iter().enumerate().filter(|(at, _)| mask[*at]) {
-            if !std::mem::take(&mut self.resetting[at]) {
-                self.resetting[at] = row.ends() && settings.autoreset == Autoreset::NextStep;
-                self.naive.add(first + at, row, Some(2.0 + at as f64));
-            }
+        self.resetting = resetting;
+        for (place, row) in rows.into_iter().enumerate().filter(|(place, _)| are_stored[*place]) {
+            self.naive.add(first + place % count, row, Some(priorities[place]));
         }
         Ok(())
     }
 
     pub(super) fn vector_writer(&self) -> Outcome<VectorWriter> {
         let autoreset = self.naive.settings.autoreset;
-        Ok(self.replay.named_vector_writer(NAMES[WRITERS], ENVIRONMENTS, autoreset)?)
+        Ok(self.replay.named_vector_writer(
+            NAMES[WRITERS],
+            self.naive.settings.environments,
+            autoreset,
+        )?)
     }
 
     pub(super) fn has_byte_capacity(&self) -> bool {
@@ -142,28 +160,40 @@ impl World {
             return self.writers[writer].take().into_iter().map(|(_, lane)| lane).collect();
         }
         self.resetting = Default::default();
-        self.vector.take().into_iter().flat_map(|(_, first)| first..first + ENVIRONMENTS).collect()
+        let environments = self.naive.settings.environments;
+        self.vector.take().into_iter().flat_map(|(_, first)| first..first + environments).collect()
     }
 
-    pub(super) fn append(&mut self, flags: &[Flag]) -> Outcome {
+    /// The model gets the other's steps in the order of their age, through writers that come and go as its did.
+    pub(super) fn append(&mut self, shape: Shape, ops: &[Op]) -> Outcome {
         if self.has_byte_capacity() {
             return Ok(());
         }
-        let mut other = Self::new(self.naive.settings, self.serial)?;
-        other.add(0, flags, true, false)?;
-        other.add(1, &flags[flags.len() / 2..], true, false)?;
+        let mut other = Self::new(Settings { shape, ..self.naive.settings }, self.serial)?;
+        ops.iter().try_for_each(|op| other.apply(op))?;
         self.serial = other.serial;
         self.replay.append(&other.replay)?;
-        let reported = self.naive.finished.len();
-        for (at, source) in other.naive.lanes.iter().enumerate() {
-            if !source.held().is_empty() {
-                let lane = self.naive.open();
-                for place in source.held() {
-                    self.naive.add(lane, other.naive.row((at, place), None), None);
-                }
-                self.naive.close(lane);
+
+        let (source, reported) = (&other.naive, self.naive.finished.len());
+        let mut unopened =
+            (0..source.lanes.len()).filter(|&at| !source.lanes[at].held().is_empty()).peekable();
+        // A lane of the source, and the one here.
+        let mut open: Vec<(usize, usize)> = Vec::new();
+        for (at, place) in source.held_by_age() {
+            while let Some(next) = unopened.next_if(|&next| next <= at) {
+                let has_its_seat = |(earlier, _): &mut (usize, usize)| {
+                    source.lanes[*earlier].seat == source.lanes[next].seat
+                };
+                open.extract_if(.., has_its_seat).for_each(|(_, lane)| self.naive.close(lane));
+                open.push((next, self.naive.open()));
+            }
+            let &(_, lane) = open.iter().find(|(own, _)| *own == at).expect("it is open");
+            self.naive.add(lane, source.row((at, place), None), None);
+            if place + 1 == source.lanes[at].steps.len() {
+                self.naive.cut(lane, false);
             }
         }
+        open.into_iter().for_each(|(_, lane)| self.naive.close(lane));
         self.naive.finished.truncate(reported);
         Ok(())
     }

@@ -9,7 +9,7 @@ use stepwell_replay::{Batch, Capacity, Replay, Selector, StepId, VectorWriter, W
 use stepwell_streams::Checkpoints;
 use tempfile::TempDir;
 
-use super::cases::{Choice, ENVIRONMENTS, Op, Settings, WRITERS};
+use super::cases::{Choice, MOST_ENVIRONMENTS, Op, Settings, WRITERS};
 use super::naive::{At, Item, Naive};
 use super::rows::id_tensor;
 use crate::Outcome;
@@ -26,7 +26,7 @@ pub(super) struct World {
     /// Each with its lane in the model, or its first.
     writers: [Option<(Writer, usize)>; WRITERS],
     vector: Option<(VectorWriter, usize)>,
-    resetting: [bool; ENVIRONMENTS],
+    resetting: [bool; MOST_ENVIRONMENTS],
     /// The last number given to an observation or a value.
     serial: u32,
     checkpoints: Option<Checkpoints>,
@@ -65,10 +65,17 @@ impl World {
                     self.add(writer, flags, at_once, with_priority)?;
                 }
             }
-            Op::AddVector { flags, jump } => self.add_vector(flags, jump)?,
+            Op::AddVector { ref flags, at_once, jump } => {
+                let at_once = at_once && !self.has_byte_capacity();
+                for flags in flags.chunks(if at_once { flags.len() } else { 1 }) {
+                    self.add_vector(flags, at_once, jump)?;
+                }
+            }
             Op::EndEpisode(WRITERS) => {
                 if let Some((writer, lane)) = &mut self.vector {
-                    writer.end_episodes(&[true, false])?;
+                    writer.end_episodes(&Vec::from_iter(
+                        (0..self.naive.settings.environments).map(|at| at == 0),
+                    ))?;
                     self.naive.cut(*lane, true);
                     self.resetting[0] = false;
                 }
@@ -84,7 +91,7 @@ impl World {
             Op::Update(ref picks) => self.update(&self.runs(picks))?,
             Op::UpdatePriorities(ref picks) => self.update_priorities(&self.runs(picks))?,
             Op::Read(ref picks) => self.read(picks)?,
-            Op::Append(ref flags) => self.append(flags)?,
+            Op::Append(shape, ref ops) => self.append(shape, ops)?,
             Op::Clear => {
                 self.replay.clear();
                 for lane in 0..self.naive.lanes.len() {

@@ -8,7 +8,7 @@ use stepwell_replay::{
 };
 
 use super::MAX_FRACTION;
-use crate::model::cases::{Bounds, Choice, Kind, Next, Settings, Store};
+use crate::model::cases::{Bounds, Choice, Kind, Next, Settings, Store, WRITERS};
 use crate::model::naive::Grid;
 use crate::model::rows::{GAMMA, IDENTITY, IMAGE_BYTES};
 use crate::spy::Spy;
@@ -25,7 +25,7 @@ pub(super) fn feasible(mut settings: Settings) -> Settings {
 }
 
 /// The settings that say how steps are laid out.
-pub(super) fn layout(settings: &Settings) -> Builder {
+fn layout(settings: &Settings) -> Builder {
     let builder = Replay::builder().identity(IDENTITY).updatable(["state"]);
     builder.share_observations(settings.next == Next::Shared)
 }
@@ -42,7 +42,13 @@ pub(super) fn builder(settings: &Settings, directory: &Path) -> (Builder, Spy<dy
             Box::new(Mixture::new().with(0.5, Prioritized::new(1.0)).with(0.5, recency))
         }
     });
-    let mut builder = layout(settings).selector(spy.clone()).capacity(shape.capacity);
+    // Environments share a chunk only under a budget that has some room for each.
+    let sharing_bytes = (settings.environments - 2) * 20_000;
+    let capacity = match shape.capacity {
+        Capacity::Bytes(bytes) => Capacity::Bytes(bytes + sharing_bytes),
+        other => other,
+    };
+    let mut builder = layout(settings).selector(spy.clone()).capacity(capacity);
     builder = match shape.kind {
         Kind::Transitions { n_step: None } => builder,
         Kind::Transitions { n_step: Some(n) } => {
@@ -78,8 +84,9 @@ pub(super) fn builder(settings: &Settings, directory: &Path) -> (Builder, Spy<dy
         builder = builder.compress(["obs"]);
     }
     if matches!(shape.store, Store::Spilled | Store::CompressedAndSpilled) {
-        let open_chunks = 5 * shape.chunk_steps.unwrap_or(2) * IMAGE_BYTES;
-        builder = builder.spill(directory.join("spill"), open_chunks + 20_000);
+        let open_chunks =
+            (WRITERS + settings.environments) * shape.chunk_steps.unwrap_or(2) * IMAGE_BYTES;
+        builder = builder.spill(directory.join("spill"), open_chunks + 20_000 + sharing_bytes);
     }
     (builder, spy)
 }

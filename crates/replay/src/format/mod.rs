@@ -1,12 +1,18 @@
 //! What a checkpoint holds of a replay, as docs/replay-format.md specifies it.
 //!
 //! These structs are the stored format, field names included, and nothing else is: the other modules
-//! convert their own state to and from them.
+//! convert their own state to and from them. What is small is in the [`Metadata`], and what grows with the
+//! replay is in [`Tables`]. `version_1` converts what the first release saved.
 
+mod tables;
+pub(crate) mod version_1;
+
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stepwell_batch::Spec;
+pub(crate) use tables::{Episode, Lane, LaneRun, TableName, Tables};
 
 pub(crate) const VERSION: u32 = 2;
 
@@ -18,11 +24,8 @@ pub(crate) struct Metadata {
     pub spec: Option<Spec>,
     /// The keys stored in each group, in the order of their bytes in a row.
     pub groups: Vec<Vec<String>>,
-    #[serde(rename = "lead_rows")]
     pub has_reset_rows: bool,
-    #[serde(rename = "cutting")]
     pub windowing: Windowing,
-    pub order_of: OrderOf,
     pub capacity_bytes: Option<usize>,
     pub step_priorities: Option<StepPriorities>,
     pub selector: String,
@@ -36,18 +39,14 @@ pub(crate) struct Metadata {
     pub chunks_made: u64,
     pub blobs_named: u64,
     pub peak_rows: usize,
-    pub online: Vec<(u64, u64)>,
-    pub finished: Vec<Episode>,
-    pub lanes: Vec<Lane>,
-}
-
-/// The blobs that hold the index.
-#[derive(Default)]
-pub(crate) struct IndexBlobs {
-    pub pages: Vec<u8>,
-    pub order: Vec<u8>,
-    pub masses: Vec<u8>,
-    pub selector: Vec<u8>,
+    /// What a budget counted for each slot of the index. Version 1 does not say.
+    pub slot_bytes: Option<usize>,
+    pub has_shared_chunks: bool,
+    pub named_writers: Vec<NamedWriter>,
+    /// Oldest first.
+    pub chunks: Vec<Chunk>,
+    /// The numbers of the blobs that make up each table.
+    pub tables: BTreeMap<TableName, Vec<u64>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,15 +57,6 @@ pub(crate) struct Windowing {
     pub within: bool,
     pub padded: bool,
     pub online: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum OrderOf {
-    Steps,
-    Items,
-    #[default]
-    Nothing,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -106,41 +96,22 @@ pub(crate) struct SamplerSeeds {
     pub free_turns: Vec<u64>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Episode {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct NamedWriter {
+    pub name: String,
+    /// The number of its first environment's writer. The others' follow.
     pub writer: u64,
-    pub length: u64,
-    pub reward: f64,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Lane {
-    pub writer: u64,
-    #[serde(rename = "seat")]
-    pub quota: u32,
-    pub open: bool,
-    pub name: Option<String>,
-    pub head: u64,
-    pub end: u64,
-    pub progress: Progress,
-    pub chunks: Vec<Chunk>,
-}
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Progress {
-    pub anchor: u64,
-    pub have: i64,
-    pub covered: i64,
-    pub windows: u64,
-    pub episode_steps: u64,
-    pub episode_reward: f64,
-    pub resetting: bool,
+    pub environments: usize,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Chunk {
     pub serial: u64,
-    pub base: u64,
+    /// It has the rows of `environments` writers, from this one on.
+    pub writer: u64,
+    pub environments: usize,
+    /// With more than one environment, the number of the blob that says whose each row is.
+    pub owners: Option<u64>,
     pub rows: usize,
     pub capacity: usize,
     pub open: bool,
@@ -150,11 +121,7 @@ pub(crate) struct Chunk {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Segment {
-    /// Since version 2.
-    pub codec: Option<Codec>,
-    /// Version 1 has this in its place: true for strings, and for frames in LZ4.
-    #[serde(default, skip_serializing)]
-    pub varied: bool,
+    pub codec: Codec,
     /// The row that each piece ends before, and the number of its blob.
     pub pieces: Vec<(usize, u64)>,
 }
