@@ -13,8 +13,8 @@ use syn::{Attribute, Fields, ImplItem, Item, Visibility};
 
 use crate::shell::root;
 
-const CRATES: [&str; 7] =
-    ["batch", "compile-runner", "dreamer", "replay", "returns", "stepwell", "streams"];
+const CRATES: [&str; 8] =
+    ["batch", "compile-runner", "dreamer", "replay", "returns", "share", "stepwell", "streams"];
 
 /// Writes each crate's listing, or with `check`, fails if one is stale.
 pub(crate) fn rust(check: bool) -> Result<()> {

@@ -2,8 +2,8 @@
 //! and turn rewards into returns.
 //!
 //! This crate only re-exports the others, each behind the feature of its name. All but `dreamer`
-//! are on by default, and the crates' own features have their names here too. To pay for one part
-//! alone, depend on its crate.
+//! and `share` are on by default, and the crates' own features have their names here too. To pay for
+//! one part alone, depend on its crate.
 
 #[cfg(feature = "batch")]
 pub use stepwell_batch as batch;
@@ -15,6 +15,8 @@ pub use stepwell_dreamer as dreamer;
 pub use stepwell_replay as replay;
 #[cfg(feature = "returns")]
 pub use stepwell_returns as returns;
+#[cfg(all(feature = "share", target_os = "linux"))]
+pub use stepwell_share as share;
 #[cfg(feature = "streams")]
 pub use stepwell_streams as streams;
 

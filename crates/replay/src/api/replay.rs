@@ -61,6 +61,17 @@ impl Replay {
         self.0.core().settings().key(role)
     }
 
+    /// Whether it was given a [rate limit](crate::Builder::rate_limit).
+    pub fn has_rate_limit(&self) -> bool {
+        self.0.core().has_rate_limit()
+    }
+
+    /// Whether it [stores `k` and `next/k` once](crate::Builder::share_observations), and so checks that
+    /// each step continues the one before.
+    pub fn shares_observations(&self) -> bool {
+        self.0.core().settings().choices().share_observations
+    }
+
     /// The fewest steps that make an item: for unpadded windows, their length.
     pub fn min_item_steps(&self) -> usize {
         self.0.core().settings().windowing().fewest_steps() as usize

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Core;
 use crate::format;
 use crate::index::Episode;
 
 /// What a replay holds, and its counts since it was first built. A checkpoint restores them all.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// Items that can be sampled.
@@ -145,6 +145,10 @@ impl Core {
             saving: self.storage.save_buffer().bytes(),
             disk: state.store.memory_and_disk_bytes().saturating_sub(state.store.memory_bytes()),
         }
+    }
+
+    pub(crate) fn has_rate_limit(&self) -> bool {
+        self.lock().limiter.is_some()
     }
 
     pub(crate) fn take_finished_episodes(&self) -> Vec<Episode> {
