@@ -35,9 +35,7 @@ impl Buffer {
     /// No key has a role in it, and none shares its storage with another.
     pub fn new(builder: Builder, chunk_steps: usize) -> Result<Self> {
         let roles = [Role::IsFirst, Role::IsLast, Role::Terminated, Role::Truncated, Role::Reward];
-        // DreamerV3 stores no key under `log/`.
-        let builder =
-            roles.iter().fold(builder, |own, &role| own.key(role, format!("log/{role:?}")));
+        let builder = roles.into_iter().fold(builder, Builder::without_role);
         let builder = builder.key(Role::StepId, STEP_ID).share_observations(false).all_updatable();
         let replay = builder.history(chunk_steps.saturating_sub(1)).build()?;
         Ok(Self(Arc::new(Ledger::new(&replay, chunk_steps, true))))

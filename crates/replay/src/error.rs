@@ -34,14 +34,13 @@ pub enum Error {
     },
 
     /// Inside an episode, a step's observation is not the one that the step before led to.
-    #[error(
-        "`{key}` is not the step before's `next/{key}`: if the environment was reset, end the episode \
-         first; to store unrelated transitions, turn `share_observations` off"
-    )]
+    #[error("`{key}` is not the step before's `next/{key}`: {advice}")]
     #[non_exhaustive]
     Discontinuous {
         /// The observation's key.
         key: String,
+        /// What to do about it.
+        advice: String,
     },
 
     /// A step id is from another replay.

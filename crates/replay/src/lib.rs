@@ -27,10 +27,12 @@
 //! | When callers wait | for a [minimum size](Builder::min_items), or for [`SamplesPerInsert`] |
 //!
 //! Steps go in through a [`Writer`] or a [`VectorWriter`], and come out of a [`Sampler`] or by
-//! [position](Positions). A [`Replay`] is a part of a checkpoint, which [`Builder::restore`] reads.
+//! [position](Positions). A [`Replay`] is a part of a checkpoint, which [`Builder::restore`] reads,
+//! and [`Replay::save`] writes it to one file.
 //!
 //! No item joins the steps of two writers, and nothing is cast or padded unasked. There is no server
-//! here, and no learning algorithm.
+//! here, and no learning algorithm. Settings that are probably a mistake get a `tracing` warning with
+//! the target `stepwell::usage`.
 
 // Each module imports only from those above it, which `cargo xtask ci` checks.
 mod error;
@@ -67,7 +69,8 @@ pub use stepwell_streams;
 pub use stepwell_streams::{BoxError, Checkpoint, Checkpoints, Rng, Stream};
 
 pub use crate::api::{
-    Builder, Pinned, Positions, Replay, Request, Sampler, VectorStep, VectorWriter, Writer,
+    Builder, Pinned, Positions, Replay, Request, Sampler, SavedReplay, VectorStep, VectorWriter,
+    Writer,
 };
 pub use crate::config::{
     Autoreset, Capacity, Hindsight, NEXT, Offsets, Padding, Role, SamplesPerInsert, Stack,
@@ -77,6 +80,7 @@ pub use crate::core::{Stats, Usage};
 pub use crate::error::{Error, Result};
 pub use crate::id::{ItemId, StepId};
 pub use crate::index::Episode;
+pub use crate::ops::{Column, Description};
 pub use crate::select::{
     Fifo, Items, Lifo, Masses, Mixture, Prioritized, Recency, Selector, Shuffled, Uniform,
 };

@@ -4,13 +4,13 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use stepwell_batch::Spec;
-use stepwell_streams::Checkpoint;
+use stepwell_batch::{Batch, Spec, Tensor};
+use stepwell_streams::{BoxError, Checkpoint};
 
 use super::replay::Replay;
 use crate::config::{
-    Capacity, ItemKind, Offsets, Role, SamplesPerInsert, Stack, StepPriorities, Transitions,
-    Windows, owned_keys,
+    Capacity, ItemKind, Offsets, RewardFunction, Role, SamplesPerInsert, Stack, StepPriorities,
+    Transitions, Windows, owned_keys,
 };
 use crate::error::Result;
 use crate::ops::Blueprint;
@@ -22,7 +22,7 @@ use crate::select::Selector;
 /// A key that the steps lack is an error, at [`build`](Self::build) if a [`spec`](Self::spec) is
 /// given and otherwise at the first step.
 #[must_use]
-pub struct Builder(Blueprint);
+pub struct Builder(pub(super) Blueprint);
 
 impl Replay {
     /// The settings, to be ended with [`Builder::build`] or [`Builder::restore`].
@@ -41,6 +41,15 @@ impl Builder {
     /// Makes items transitions.
     pub fn transitions(mut self, transitions: Transitions) -> Self {
         self.0.choices.items = ItemKind::Transitions(transitions);
+        self
+    }
+
+    /// Replaces the reward function of [`Hindsight`](crate::Hindsight), which [saved settings](crate::SavedReplay::builder) lack.
+    pub fn hindsight_reward(
+        mut self,
+        reward: impl Fn(&Batch) -> Result<Tensor, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.0.choices.hindsight_reward = Some(RewardFunction::new(Arc::new(reward)));
         self
     }
 
@@ -89,7 +98,7 @@ impl Builder {
 
     /// What chooses the items. Default: [`Uniform`](crate::Uniform).
     pub fn selector(mut self, selector: impl Selector) -> Self {
-        self.0.selector = Box::new(selector);
+        (self.0.selector, self.0.lacks_selector) = (Box::new(selector), false);
         self
     }
 
@@ -142,10 +151,16 @@ impl Builder {
         self
     }
 
-    /// Gives a role to another key, such as `key(Role::Reward, "rew")`.
+    /// Gives a role to another key, such as `key(Role::Reward, "rew")`. The steps must have a
+    /// key that is given a flag's role or the reward's.
     pub fn key(mut self, role: Role, key: impl Into<String>) -> Self {
         self.0.choices.role_keys[role as usize] = key.into();
         self
+    }
+
+    /// Lets no key be this flag, or the reward. A key of that name is then stored like any other.
+    pub fn without_role(self, role: Role) -> Self {
+        self.key(role, Role::NO_KEY)
     }
 
     /// Lets [`Replay::update`] overwrite `keys`. They cannot be strings, episode flags, shared
@@ -195,6 +210,7 @@ impl Builder {
 
     /// The most bytes of evicted or overwritten steps that a save in progress may keep before adds
     /// and updates wait for it. Default: 64 MiB, and under a byte budget at most a 32nd of that.
+    /// Nothing waits for a checkpoint that has not been committed.
     pub fn save_buffer(mut self, bytes: usize) -> Self {
         self.0.choices.save_buffer = bytes;
         self
@@ -205,6 +221,12 @@ impl Builder {
     /// the saved one's.
     pub fn identity(mut self, identity: u32) -> Self {
         self.0.identity = Some(identity);
+        self
+    }
+
+    /// Any text, to be saved with the settings: which run or environment the steps are from, say.
+    pub fn note(mut self, note: impl Into<String>) -> Self {
+        self.0.choices.note = note.into();
         self
     }
 

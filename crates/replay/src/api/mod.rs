@@ -5,6 +5,7 @@ mod positions;
 mod replay;
 mod request;
 mod sampler;
+mod saved;
 mod vector_writer;
 mod writer;
 
@@ -13,5 +14,6 @@ pub use positions::{Pinned, Positions};
 pub use replay::Replay;
 pub use request::Request;
 pub use sampler::Sampler;
+pub use saved::SavedReplay;
 pub use vector_writer::{VectorStep, VectorWriter};
 pub use writer::Writer;

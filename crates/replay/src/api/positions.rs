@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use stepwell_batch::{Batch, Slice};
+use stepwell_batch::{Batch, Slice, Tensor};
 
 use super::replay::Replay;
 use crate::config::{Stack, Stacks, owned_keys};
@@ -97,6 +97,27 @@ impl Positions<'_> {
     /// Every step. A replay that has no spec yet gives a batch with no keys.
     pub fn all(&self) -> Result<Batch> {
         self.slice(..)
+    }
+
+    /// The steps with these ids, along the same leading axes. Padding gives zeros, and a step that is
+    /// [no longer held](Replay::holds) is an error.
+    ///
+    /// ```
+    /// use stepwell_replay::{Replay, batch};
+    ///
+    /// let replay = Replay::builder().windows(2).build()?;
+    /// replay.writer().add_many(&batch! { "x" => [1u8, 2, 3] })?;
+    /// let batch = replay.sample(5)?;
+    /// assert_eq!(replay.positions().by_id(batch.get("step_id")?)?, batch);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn by_id(&self, ids: &Tensor) -> Result<Batch> {
+        self.replay.0.steps_with_ids(ids, self.keys.as_deref(), &self.stacks)
+    }
+
+    /// The positions of each episode's held steps, in order. Episodes in progress are among them.
+    pub fn episodes(&self) -> Vec<Range<usize>> {
+        self.replay.0.positions_of_episodes()
     }
 
     /// Each writer that has steps, by number, with the range of their [indices](crate::StepId::index).

@@ -11,7 +11,7 @@ use crate::config::{Capacity, Role};
 use crate::core::{Stats, Usage};
 use crate::error::Result;
 use crate::index::{Episode, Index};
-use crate::ops::Shared;
+use crate::ops::{Description, Shared};
 use crate::schema::Schema;
 use crate::select::Masses;
 
@@ -72,6 +72,16 @@ impl Replay {
         self.0.core().settings().choices().share_observations
     }
 
+    /// What [`Builder::note`](crate::Builder::note) was given.
+    pub fn note(&self) -> &str {
+        &self.0.core().settings().choices().note
+    }
+
+    /// Its keys, counts, settings and bytes by key, for a person to read.
+    pub fn describe(&self) -> Description {
+        self.0.describe()
+    }
+
     /// The fewest steps that make an item: for unpadded windows, their length.
     pub fn min_item_steps(&self) -> usize {
         self.0.core().settings().windowing().fewest_steps() as usize
@@ -107,6 +117,26 @@ impl Replay {
         priorities: &[P],
     ) -> Result<usize> {
         self.0.update_priorities(ids, priorities)
+    }
+
+    /// The priorities that [`update_priorities`](Self::update_priorities) would set for `ids`, to within
+    /// rounding. They are NaN for padding and for what is gone. It fails if the selector keeps none.
+    ///
+    /// ```
+    /// use stepwell_replay::{Prioritized, Replay, batch};
+    ///
+    /// let replay = Replay::builder().selector(Prioritized::new(0.5)).build()?;
+    /// replay.writer().add_many_with_priorities(&batch! { "x" => [1u8, 2] }, &[4.0, 9.0])?;
+    /// assert_eq!(replay.priorities(replay.positions().all()?.get("step_id")?)?, [4.0, 9.0]);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn priorities(&self, ids: &Tensor) -> Result<Vec<f64>> {
+        self.0.priorities(ids)
+    }
+
+    /// For each of `ids` in row-major order, whether its step is still held.
+    pub fn holds(&self, ids: &Tensor) -> Result<Vec<bool>> {
+        self.0.holds(ids)
     }
 
     /// Overwrites stored steps, and returns how many were dropped because they are gone.
@@ -187,7 +217,7 @@ impl Replay {
     /// # Ok::<(), stepwell_replay::Error>(())
     /// ```
     pub fn take_finished_episodes(&self) -> Vec<Episode> {
-        self.0.core().take_finished_episodes()
+        self.0.take_finished_episodes()
     }
 
     /// Evicts every step and gives the memory back. Writers stay open, and the counts go on.

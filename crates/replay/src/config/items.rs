@@ -154,7 +154,36 @@ impl Transitions {
     }
 }
 
-type RewardFunction = dyn Fn(&Batch) -> Result<Tensor, BoxError> + Send + Sync;
+type Function = dyn Fn(&Batch) -> Result<Tensor, BoxError> + Send + Sync;
+
+/// The user's function for the rewards of new goals.
+#[derive(Clone)]
+pub(crate) struct RewardFunction {
+    function: Arc<Function>,
+    /// What to say once it has panicked.
+    panic: Arc<OnceLock<String>>,
+}
+
+impl RewardFunction {
+    pub(crate) fn new(function: Arc<Function>) -> Self {
+        Self { function, panic: Arc::default() }
+    }
+
+    fn call(&self, batch: &Batch) -> Result<Tensor, BoxError> {
+        if let Some(message) = self.panic.get() {
+            return Err(message.as_str().into());
+        }
+        catch_unwind(AssertUnwindSafe(|| (self.function)(batch))).unwrap_or_else(|panic| {
+            Err(self.panic.get_or_init(|| Error::panic_message(&*panic)).as_str().into())
+        })
+    }
+}
+
+impl fmt::Debug for RewardFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a function")
+    }
+}
 
 /// Hindsight experience replay (Andrychowicz et al., 2017). Only batches change, never stored steps.
 ///
@@ -182,9 +211,8 @@ pub struct Hindsight {
     pub(super) achieved: String,
     pub(super) desired: String,
     pub(super) ratio: f64,
-    pub(super) reward: Arc<RewardFunction>,
-    /// What to say once the function has panicked.
-    pub(super) panic: Arc<OnceLock<String>>,
+    /// Saved settings lack it.
+    pub(super) reward: Option<RewardFunction>,
 }
 
 impl Hindsight {
@@ -203,8 +231,7 @@ impl Hindsight {
             achieved: achieved.into(),
             desired: desired.into(),
             ratio: 0.8,
-            reward: Arc::new(reward),
-            panic: Arc::default(),
+            reward: Some(RewardFunction::new(Arc::new(reward))),
         }
     }
 
@@ -230,12 +257,7 @@ impl Hindsight {
     }
 
     pub(crate) fn rewards(&self, batch: &Batch) -> Result<Tensor, BoxError> {
-        if let Some(message) = self.panic.get() {
-            return Err(message.as_str().into());
-        }
-        catch_unwind(AssertUnwindSafe(|| (self.reward)(batch))).unwrap_or_else(|panic| {
-            Err(self.panic.get_or_init(|| Error::panic_message(&*panic)).as_str().into())
-        })
+        self.reward.as_ref().expect("the settings were checked").call(batch)
     }
 }
 

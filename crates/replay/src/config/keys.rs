@@ -67,6 +67,9 @@ impl Role {
         Self::Discount,
     ];
 
+    /// The key of a role that none has. No path is empty.
+    pub(crate) const NO_KEY: &str = "";
+
     /// The flags that end an episode.
     pub(crate) const END_FLAGS: [Self; 3] = [Self::IsLast, Self::Terminated, Self::Truncated];
 

@@ -1,6 +1,6 @@
 //! What each kind of item means for the rest of the replay. A new kind is a new arm in each match here.
 
-use super::items::{Hindsight, Transitions, Windows};
+use super::items::{Hindsight, RewardFunction, Transitions, Windows};
 use super::keys::{NEXT, Role, covers_key};
 use super::offsets::Offsets;
 use super::require_step_count;
@@ -38,6 +38,31 @@ impl ItemKind {
             }
             Self::Offsets(offsets) => offsets.validate(),
             Self::Episodes => Ok(()),
+        }
+    }
+
+    /// Gives hindsight a `new` function, and fails unless it then has one.
+    pub(super) fn complete_hindsight(&mut self, new: Option<RewardFunction>) -> Result<()> {
+        let Self::Transitions(Transitions { hindsight: Some(hindsight), .. }) = self else {
+            return require(
+                new.is_none(),
+                "hindsight_reward",
+                "transitions with hindsight",
+                "other items",
+            );
+        };
+        hindsight.reward = new.or(hindsight.reward.take());
+        let expected =
+            "the saved replay's reward function to be passed again, since no code is saved";
+        require(hindsight.reward.is_some(), "hindsight_reward", expected, "none")
+    }
+
+    /// Whether it matters to a batch where episodes end.
+    pub(super) fn depends_on_episodes(&self) -> bool {
+        match self {
+            Self::Windows(windows) => windows.within_episodes,
+            Self::Transitions(_) => self.most_steps_read() > 1 || self.hindsight().is_some(),
+            Self::Offsets(_) | Self::Episodes => true,
         }
     }
 

@@ -67,6 +67,11 @@ impl StepPriorities {
         priority.unwrap_or(self.initial).powf(self.exponent)
     }
 
+    /// The priority of a step of this mass. Under an exponent of zero it is lost.
+    pub(crate) fn priority(&self, mass: f64) -> Option<f64> {
+        (self.exponent > 0.0).then(|| mass.powf(self.exponent.recip()))
+    }
+
     /// An item's priority, from the sum and the largest of the masses of its `steps`.
     pub(crate) fn item_priority(&self, sum: f64, largest: f64, steps: u64) -> f64 {
         let mixed = self.max_fraction * largest + (1.0 - self.max_fraction) * sum / steps as f64;
@@ -81,6 +86,11 @@ impl StepPriorities {
     pub(crate) fn saved(&self) -> format::StepPriorities {
         let Self { exponent, max_fraction, initial, zero_on_sample } = *self;
         format::StepPriorities { exponent, max_fraction, initial, zero_on_sample }
+    }
+
+    pub(super) fn restore(saved: format::StepPriorities) -> Self {
+        let format::StepPriorities { exponent, max_fraction, initial, zero_on_sample } = saved;
+        Self { exponent, max_fraction, initial, zero_on_sample }
     }
 
     pub(super) fn validate(&self) -> Result<()> {

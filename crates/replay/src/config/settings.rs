@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::capacity::Capacity;
-use super::items::Transitions;
+use super::items::{RewardFunction, Transitions};
 use super::keys::Role;
 use super::kind::ItemKind;
 use super::priorities::StepPriorities;
@@ -16,6 +16,7 @@ use crate::error::{Result, require};
 #[derive(Clone, Debug)]
 pub(crate) struct Choices {
     pub items: ItemKind,
+    pub hindsight_reward: Option<RewardFunction>,
     pub capacity: Capacity,
     pub stacks: Stacks,
     pub share_observations: bool,
@@ -33,12 +34,14 @@ pub(crate) struct Choices {
     pub min_items: usize,
     pub history: usize,
     pub seed: u64,
+    pub note: String,
 }
 
 impl Default for Choices {
     fn default() -> Self {
         Self {
             items: ItemKind::Transitions(Transitions::new()),
+            hindsight_reward: None,
             capacity: Capacity::Unbounded,
             stacks: Stacks::default(),
             share_observations: true,
@@ -55,6 +58,7 @@ impl Default for Choices {
             min_items: 1,
             history: 0,
             seed: 0,
+            note: String::new(),
         }
     }
 }
@@ -66,7 +70,8 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(crate) fn new(choices: Choices) -> Result<Self> {
+    pub(crate) fn new(mut choices: Choices) -> Result<Self> {
+        choices.items.complete_hindsight(choices.hindsight_reward.take())?;
         choices.items.validate()?;
         choices.stacks.validate()?;
         require_step_count("chunk_steps", choices.chunk_steps.unwrap_or(1))?;
@@ -97,6 +102,10 @@ impl Settings {
     /// The roles that the key `path` has. One key may be both `is_last` and `terminated`.
     pub(crate) fn roles_of(&self, path: &str) -> impl Iterator<Item = Role> {
         Role::ALL.iter().copied().filter(move |&role| self.key(role) == path)
+    }
+
+    pub(crate) fn batches_depend_on_episodes(&self) -> bool {
+        self.choices.items.depends_on_episodes() || self.choices.stacks.deepest() > Some(1)
     }
 
     pub(crate) fn spill_directory(&self) -> Option<&Path> {

@@ -17,6 +17,7 @@ mod restore;
 mod seeds;
 mod select;
 mod stats;
+mod unresumed;
 mod updates;
 mod writers;
 
@@ -36,9 +37,9 @@ pub(crate) use writers::{OpenWriter, Publishing};
 
 use crate::config::{SamplesPerInsert, Settings};
 use crate::error::{Error, Result};
-use crate::index::Index;
+use crate::index::{Index, LaneId};
 use crate::schema::Schema;
-use crate::select::Selector;
+use crate::select::{Selector, SelectorPanic};
 use crate::store::{Budget, Segments, Storage, Store};
 use crate::sync::{Deadline, Monitor, ReadPermit, UpdateLock};
 
@@ -50,6 +51,7 @@ pub(crate) struct Core {
     settings: Settings,
     identity: u32,
     has_weights: bool,
+    selector_panic: SelectorPanic,
     schema: OnceLock<Schema>,
     state: Arc<Monitor<State, 2>>,
     /// Present if any column is updatable.
@@ -72,6 +74,8 @@ struct State {
     unfilled_tables_bytes: usize,
     /// What chunks and their bookkeeping took when the system was last asked for headroom.
     bytes_with_headroom: usize,
+    /// After a load, the lanes to close when the first writer is made.
+    unresumed_lanes: Option<Vec<LaneId>>,
     is_closed: bool,
 }
 
@@ -127,8 +131,9 @@ impl Core {
         selector.validate().map_err(|error| Error::callback("the selector", error))?;
         limiter.as_ref().map_or(Ok(()), SamplesPerInsert::validate)?;
         let has_weights = selector.has_weights();
+        let selector_panic = SelectorPanic::default();
         let state = State {
-            index: Index::new(&settings, selector),
+            index: Index::new(&settings, selector_panic.guard(selector)),
             store: Store::default(),
             limiter,
             counters: Counters::default(),
@@ -140,11 +145,13 @@ impl Core {
                 .memory_budget()
                 .map_or(0, |bytes| Budget::new(bytes).unfilled_tables()),
             bytes_with_headroom: 0,
+            unresumed_lanes: None,
             is_closed: false,
         };
         Ok(Self {
             identity,
             has_weights,
+            selector_panic,
             schema: OnceLock::new(),
             state: Monitor::new(state),
             update_lock: settings.has_updatable_keys().then(UpdateLock::new),
@@ -208,6 +215,11 @@ impl Core {
 
     pub(crate) fn with_selector<T>(&self, call: impl FnOnce(&mut dyn Selector) -> T) -> T {
         call(self.lock().index.selector())
+    }
+
+    /// What has to live from a save's snapshot until the save starts.
+    pub(crate) fn suspend_save_limit(&self) -> impl Send + Sync + use<> {
+        self.storage.save_buffer().suspend_limit()
     }
 
     pub(crate) fn clear(&self) {

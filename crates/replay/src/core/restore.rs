@@ -168,7 +168,7 @@ impl<'a> Restore<'a> {
             timeline.is_open(lane) && resumed_with(timeline.writer_of(lane)).is_none()
         };
         let closed_lanes = Vec::from_iter(timeline.lanes().filter(is_closed));
-        closed_lanes.iter().for_each(|&lane| state.index.close_lane(lane));
+        closed_lanes.iter().for_each(|&lane| state.close_unresumed_lane(lane));
         Ok(closed_lanes)
     }
 

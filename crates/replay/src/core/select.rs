@@ -66,7 +66,8 @@ impl Core {
             }
         };
         let weighed = self.has_weights.then_some(&mut weights);
-        state.index.draw(&mut items, &mut rng, request.is_training, weighed)?;
+        let drawn = state.index.draw(&mut items, &mut rng, request.is_training, weighed);
+        self.selector_panic.check().and(drawn)?;
         let anchors = mem::collect(items.iter().map(|&item| Span::of(item.into())))?;
         let plan = self.plan(state, lookup, &anchors, &mut rng)?.with(weights, permit);
         if request.is_training {
@@ -100,6 +101,7 @@ impl Core {
 
     /// An error if no batch will ever come. A closed queue still hands out the whole batches that it has.
     fn may_select(&self, state: &State, request: Request) -> Result<bool> {
+        self.selector_panic.check()?;
         if state.is_closed {
             let has_batch = self.consumes(request) && state.index.len() >= request.items;
             return if has_batch { Ok(true) } else { Err(Error::Closed) };

@@ -151,6 +151,17 @@ impl Core {
         self.lock().limiter.is_some()
     }
 
+    /// What the rows of each group take as they are kept.
+    pub(crate) fn bytes_of_groups(&self) -> Vec<u64> {
+        let (Some(schema), state) = (self.schema.get(), self.lock()) else { return Vec::new() };
+        (0..schema.groups().len()).map(|group| state.store.bytes_of_group(schema, group)).collect()
+    }
+
+    /// Whether a writer of this name is open, or waits to be resumed.
+    pub(crate) fn has_writer(&self, name: &str) -> bool {
+        self.lock().named_writers.contains_key(name)
+    }
+
     pub(crate) fn take_finished_episodes(&self) -> Vec<Episode> {
         self.lock().index.take_finished_episodes()
     }

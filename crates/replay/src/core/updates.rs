@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Core;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::id::{Location, Run, StepId};
 use crate::mem;
 use crate::store::{Segments, UnsavedPiece};
@@ -32,9 +32,24 @@ impl Core {
     ) -> Result<usize> {
         let state = &mut *self.lock();
         let gone = state.index.set_priorities(updates.clone())?;
+        self.selector_panic.check()?;
         state.counters.updates += updates.count() as u64;
         state.counters.dropped_updates += gone as u64;
         Ok(gone)
+    }
+
+    /// The priority of each step or item, or NaN for padding and for what is gone.
+    pub(crate) fn priorities(&self, ids: &[StepId]) -> Result<Vec<f64>> {
+        let (mut priorities, mut state) = (mem::with_capacity(ids.len())?, self.lock());
+        for &id in ids {
+            let priority = if id.is_padding() { Some(f64::NAN) } else { state.index.priority(id) };
+            self.selector_panic.check()?;
+            let expected =
+                "a selector that keeps priorities, or `step_priorities`, with an exponent above 0";
+            priorities
+                .push(priority.ok_or_else(|| Error::invalid("priorities", expected, "neither"))?);
+        }
+        Ok(priorities)
     }
 
     /// Waits for the batches selected so far, and finds where `groups` of the steps `ids` are stored. Saves

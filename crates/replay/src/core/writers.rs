@@ -45,6 +45,7 @@ impl Core {
         name: Option<&str>,
         environments: usize,
     ) -> Result<OpenWriter> {
+        self.close_unresumed_lanes();
         let state = &mut *self.lock();
         if let Some((name, named)) =
             name.and_then(|name| Some((name, state.named_writers.get_mut(name)?)))
@@ -108,6 +109,7 @@ impl Core {
         schema: &'a Schema,
         admission: Option<&mut Deadline>,
     ) -> Result<Publishing<'a>> {
+        self.selector_panic.check()?;
         let mut locked = self.lock();
         if let Some(deadline) = admission {
             let is_ready = |state: &State| state.is_closed || self.may_add(state);

@@ -4,6 +4,7 @@
 //! convert their own state to and from them. What is small is in the [`Metadata`], and what grows with the
 //! replay is in [`Tables`]. `version_1` converts what the first release saved.
 
+mod settings;
 mod tables;
 pub(crate) mod version_1;
 
@@ -11,6 +12,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+pub(crate) use settings::{
+    BuiltInSelector, Capacity, Hindsight, Items, RateLimit, SETTINGS_BLOB, Settings, Spill, Stack,
+};
 use stepwell_batch::Spec;
 pub(crate) use tables::{Episode, Lane, LaneRun, TableName, Tables};
 
@@ -143,4 +147,11 @@ pub(crate) enum Codec {
 /// The blob of a ragged piece that holds the size of each row.
 pub(crate) fn sizes_blob(blob: u64) -> String {
     format!("{blob}.sizes")
+}
+
+impl Metadata {
+    /// One group's segment of every chunk.
+    pub(crate) fn segments_of(&self, group: usize) -> impl Iterator<Item = &Segment> {
+        self.chunks.iter().filter_map(move |chunk| chunk.segments.get(group))
+    }
 }

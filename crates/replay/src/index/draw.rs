@@ -62,6 +62,16 @@ impl Index {
         lanes.into_iter().for_each(|lane| self.drop_unneeded_steps(lane));
     }
 
+    /// The priority of a step, or of the item that it anchors: NaN if that is gone, and `None` if none is kept.
+    pub(crate) fn priority(&mut self, id: StepId) -> Option<f64> {
+        let Some(masses) = &self.masses else {
+            let anchor = live_item(&self.timeline, &self.items, id.writer(), id.index());
+            return anchor
+                .map_or(Some(f64::NAN), |anchor| self.items.selector().priority(anchor.into()));
+        };
+        self.timeline.slot_of_id(id).map_or(Some(f64::NAN), |slot| masses.priority(slot))
+    }
+
     /// Sets the priorities of these steps, or of the items that they anchor, and returns how many are gone.
     pub(crate) fn set_priorities(
         &mut self,

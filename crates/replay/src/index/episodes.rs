@@ -18,7 +18,7 @@ pub struct Episode {
     pub writer: u64,
     /// Its steps, evicted ones included.
     pub length: u64,
-    /// Its return: the sum of its `reward`s, undiscounted. 0 if steps have no such `f32` or `f64` key.
+    /// Its return: the sum of its `reward`s, undiscounted. 0 if steps have no such key.
     pub reward: f64,
 }
 

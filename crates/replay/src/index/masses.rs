@@ -47,6 +47,10 @@ impl StepMasses {
         self.masses[slot.index()] = self.options.mass(priority);
     }
 
+    pub(super) fn priority(&self, slot: Slot) -> Option<f64> {
+        self.options.priority(self.masses[slot.index()])
+    }
+
     /// Sets the masses of an item's steps to zero, and tells the selector of every item that shares any.
     pub(super) fn zero_item(&mut self, timeline: &Timeline, items: &mut HeldItems, anchor: Slot) {
         let (lane, anchor) = timeline.lane_and_row(anchor);

@@ -3,11 +3,14 @@
 mod add;
 mod append;
 mod checkpoint;
+mod describe;
 mod read;
 mod reading;
 mod shared;
 mod update;
 
 pub(crate) use add::{Adder, Input};
+pub(crate) use checkpoint::Saved;
+pub use describe::{Column, Description};
 pub(crate) use read::{BatchStream, Direction, HeldSteps, SampleOptions, Steps};
 pub(crate) use shared::{Blueprint, Shared};

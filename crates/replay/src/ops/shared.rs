@@ -1,6 +1,7 @@
 //! What a replay's handles, writers and samplers have in common, and how it is made.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use stepwell_batch::Spec;
@@ -11,8 +12,10 @@ use super::reading::{Reading, ReadingCache};
 use crate::config::{Choices, SamplesPerInsert, Settings};
 use crate::core::{Core, Usage};
 use crate::error::{Result, require};
+use crate::format;
+use crate::index::Episode;
 use crate::mem::{Pool, SlabSizes};
-use crate::schema::Schema;
+use crate::schema::{Schema, warn};
 use crate::select::{Selector, Uniform};
 use crate::store::Budget;
 
@@ -24,12 +27,40 @@ pub(crate) struct Blueprint {
     pub spec: Option<Spec>,
     pub identity: Option<u32>,
     pub resumed_writers: Vec<String>,
+    /// Whether these are saved settings whose selector was the user's, and has not been given again.
+    pub lacks_selector: bool,
+    pub origin: Origin,
+    /// Whether a restore stops after the index. Such a replay can only be described.
+    pub skips_rows: bool,
+}
+
+/// Where a replay's spec comes from, which decides what is said about doubtful settings.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Origin {
+    #[default]
+    New,
+    /// Whatever was saved still opens, so what would be refused is a warning.
+    Restored,
+    /// The settings are not the user's, so nothing is said.
+    Inspected,
 }
 
 impl Default for Blueprint {
     fn default() -> Self {
         let (choices, limiter, spec, identity, resumed_writers) = Default::default();
-        Self { choices, selector: Box::new(Uniform), limiter, spec, identity, resumed_writers }
+        let (selector, (lacks_selector, origin, skips_rows)) =
+            (Box::new(Uniform), Default::default());
+        Self {
+            choices,
+            selector,
+            limiter,
+            spec,
+            identity,
+            resumed_writers,
+            lacks_selector,
+            origin,
+            skips_rows,
+        }
     }
 }
 
@@ -39,6 +70,10 @@ impl Blueprint {
     }
 
     pub(super) fn build_with(self, lineage: Lineage) -> Result<Shared> {
+        let expected = "the saved replay's own selector to be passed again, since no code is saved";
+        require(!self.lacks_selector, "Builder::selector", expected, "none")?;
+        let saved_settings =
+            Arc::new(self.choices.saved(self.selector.built_in_settings(), self.limiter.as_ref()));
         let settings = Settings::new(self.choices)?;
         require(
             self.identity != Some(0),
@@ -55,6 +90,9 @@ impl Blueprint {
                 self.limiter,
                 self.identity.unwrap_or_else(random),
             )?,
+            saved_settings,
+            origin: self.origin,
+            has_advised_on_episodes: AtomicBool::new(self.origin == Origin::Inspected),
             item_reading: OnceLock::new(),
             chosen_readings: ReadingCache::default(),
             failed_batches: FailedBatches::default(),
@@ -68,6 +106,9 @@ impl Blueprint {
 
 pub(crate) struct Shared {
     core: Core,
+    saved_settings: Arc<format::Settings>,
+    origin: Origin,
+    has_advised_on_episodes: AtomicBool,
     /// How items are read, once the steps' spec is known.
     item_reading: OnceLock<Arc<Reading>>,
     chosen_readings: ReadingCache,
@@ -101,6 +142,10 @@ impl Shared {
         self.chosen_readings.get_or_make(keys, make).map(Some)
     }
 
+    pub(super) fn saved_settings(&self) -> &Arc<format::Settings> {
+        &self.saved_settings
+    }
+
     pub(super) fn failed_batches(&self) -> &FailedBatches {
         &self.failed_batches
     }
@@ -117,14 +162,36 @@ impl Shared {
     #[cold]
     pub(super) fn adopt(&self, spec: Spec) -> Result<&Schema> {
         let schema = Schema::new(spec, self.core.settings())?;
+        let mut warnings = match schema.roles_without_key(self.core.settings()) {
+            Err(error) if self.origin != Origin::New => vec![error.to_string()],
+            warnings => warnings?,
+        };
+        warnings.extend(schema.advice_on_batches(self.core.settings()));
         let reading =
             Reading::of_items(&schema, self.core.settings(), self.core.has_weights(), None)?;
         self.core.check_budget(&schema)?;
+        let mut is_first = false;
         self.item_reading.get_or_init(|| {
+            is_first = true;
             self.core.set_schema(schema);
             Arc::new(reading)
         });
+        if is_first && self.origin != Origin::Inspected {
+            warnings.iter().for_each(|warning| warn(warning));
+        }
         Ok(self.core.schema())
+    }
+
+    pub(crate) fn take_finished_episodes(&self) -> Vec<Episode> {
+        if let Some(schema) = self.schema()
+            && !self.has_advised_on_episodes.swap(true, Ordering::Relaxed)
+        {
+            schema
+                .advice_on_episodes(self.core.settings())
+                .iter()
+                .for_each(|warning| warn(warning));
+        }
+        self.core.take_finished_episodes()
     }
 
     pub(crate) fn usage(&self) -> Usage {

@@ -16,6 +16,19 @@ impl Shared {
         ids: &Tensor,
         priorities: &[P],
     ) -> Result<usize> {
+        let steps = self.owners_of_priorities(ids)?;
+        let are_of_steps = self.core().settings().choices().step_priorities.is_some();
+        check_priorities(priorities, steps.len(), if are_of_steps { "steps" } else { "items" })?;
+        let updates = steps.iter().zip(priorities).filter(|(id, _)| !id.is_padding());
+        self.core().set_priorities(updates.map(|(&id, &priority)| (id, priority.into())))
+    }
+
+    pub(crate) fn priorities(&self, ids: &Tensor) -> Result<Vec<f64>> {
+        self.core().priorities(&self.owners_of_priorities(ids)?)
+    }
+
+    /// Each of `ids` if steps have priorities, and otherwise the anchor of each item.
+    fn owners_of_priorities(&self, ids: &Tensor) -> Result<Vec<StepId>> {
         let (mut steps, settings) = (self.own_ids(ids)?, self.core().settings());
         let (view, are_of_steps) =
             (settings.choices().items.view(), settings.choices().step_priorities.is_some());
@@ -37,9 +50,7 @@ impl Shared {
                 .step_by(time)
                 .collect();
         }
-        check_priorities(priorities, steps.len(), if are_of_steps { "steps" } else { "items" })?;
-        let updates = steps.iter().zip(priorities).filter(|(id, _)| !id.is_padding());
-        self.core().set_priorities(updates.map(|(&id, &priority)| (id, priority.into())))
+        Ok(steps)
     }
 
     pub(crate) fn set_beta(&self, beta: f64) -> Result<()> {
@@ -86,7 +97,7 @@ impl Shared {
         Ok(overwrite.gone())
     }
 
-    fn own_ids(&self, ids: &Tensor) -> Result<Vec<StepId>> {
+    pub(super) fn own_ids(&self, ids: &Tensor) -> Result<Vec<StepId>> {
         let (steps, expected) = (StepId::from_tensor(ids)?, self.core().identity());
         match steps.iter().find(|id| id.replay() != expected && !id.is_padding()) {
             Some(id) if id.replay() == 0 => Err(Error::invalid(

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::mem::copy::Field;
 
 /// Columns of at most this many bytes share a group.
-const LARGEST_SMALL_COLUMN: usize = 64;
+pub(crate) const LARGEST_SMALL_COLUMN: usize = 64;
 /// What one string is expected to take, for sizing chunks.
 const STRING_BYTES: usize = 48;
 

@@ -4,10 +4,12 @@
 //! of its own, and so is any that is updatable or holds strings. All other columns share one group, row
 //! by row, so that adding or sampling a small step touches one cache line and not one for each key.
 
+mod advice;
 mod groups;
 mod steps;
 
-pub(crate) use groups::{Group, GroupKind, Member};
+pub(crate) use advice::warn;
+pub(crate) use groups::{Group, GroupKind, LARGEST_SMALL_COLUMN, Member};
 pub(crate) use steps::{CheckedSteps, check_priorities, check_tensor, spec_of_one_step};
 use stepwell_batch::{DType, Spec};
 
@@ -24,6 +26,7 @@ pub(crate) struct Schema {
     /// The column of each of [`Role::ALL`], if the steps have it.
     role_columns: Vec<Option<usize>>,
     has_strings: bool,
+    advice_on_discontinuity: String,
 }
 
 /// The columns `k` and `next/k` of an observation that is stored once. Only `next/k` is written, and a
@@ -56,7 +59,16 @@ impl Schema {
         let role_columns =
             Role::ALL.iter().map(|&role| spec.keys().position(settings.key(role))).collect();
         let has_strings = groups.iter().any(|group| group.kind() == GroupKind::Strings);
-        let schema = Self { spec, groups, places, shared_observations, role_columns, has_strings };
+        let mut schema = Self {
+            spec,
+            groups,
+            places,
+            shared_observations,
+            role_columns,
+            has_strings,
+            advice_on_discontinuity: String::new(),
+        };
+        schema.advice_on_discontinuity = schema.advice_on_discontinuity(settings);
         Role::ALL
             .iter()
             .filter(|role| role.is_flag())

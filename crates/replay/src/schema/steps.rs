@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use smallvec::SmallVec;
-use stepwell_batch::{Batch, DType, Spec, Tensor, TensorSpec};
+use stepwell_batch::{Batch, DType, Spec, Tensor, TensorSpec, bf16, f16};
 
 use super::Schema;
 use crate::config::Role;
@@ -121,13 +121,28 @@ impl<'a> CheckedSteps<'a> {
 }
 
 fn sum_of_rewards(bytes: &[u8], dtype: DType, first: usize, count: usize) -> f64 {
-    fn sum<const N: usize>(values: &[[u8; N]], number: impl Fn([u8; N]) -> f64) -> f64 {
-        values.iter().fold(0.0, |sum, &value| sum + number(value))
+    macro_rules! sum {
+        ($type:ty, $number:expr) => {{
+            let values = bytes.as_chunks().0[first..first + count].iter();
+            values
+                .map(|&value| <$type>::from_le_bytes(value))
+                .map($number)
+                .fold(0.0, |sum, own| sum + own)
+        }};
     }
-    let values = first..first + count;
     match dtype {
-        DType::F32 => sum(&bytes.as_chunks().0[values], |value| f32::from_le_bytes(value).into()),
-        DType::F64 => sum(&bytes.as_chunks().0[values], f64::from_le_bytes),
+        DType::Bool | DType::U8 => sum!(u8, f64::from),
+        DType::U16 => sum!(u16, f64::from),
+        DType::U32 => sum!(u32, f64::from),
+        DType::U64 => sum!(u64, |value| value as f64),
+        DType::I8 => sum!(i8, f64::from),
+        DType::I16 => sum!(i16, f64::from),
+        DType::I32 => sum!(i32, f64::from),
+        DType::I64 => sum!(i64, |value| value as f64),
+        DType::F16 => sum!(f16, f64::from),
+        DType::BF16 => sum!(bf16, f64::from),
+        DType::F32 => sum!(f32, f64::from),
+        DType::F64 => sum!(f64, f64::from),
         _ => 0.0,
     }
 }

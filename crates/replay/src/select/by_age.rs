@@ -4,7 +4,7 @@ use stepwell_streams::{BoxError, Rng};
 
 use super::ages::Ages;
 use super::shares::Shares;
-use super::{ItemId, Items, Selector};
+use super::{BuiltInSelector, ItemId, Items, Selector};
 use crate::mem::Frozen;
 
 /// Always the oldest item. With [`remove_on_sample`](crate::Builder::remove_on_sample), a queue.
@@ -75,6 +75,10 @@ impl Recency {
     pub fn new(weights: impl IntoIterator<Item = f64>) -> Self {
         let mut shares = Shares::default();
         weights.into_iter().for_each(|weight| shares.push(weight));
+        Self::with_shares(shares)
+    }
+
+    pub(super) fn with_shares(shares: Shares) -> Self {
         Self { ages: Ages::default(), shares }
     }
 
@@ -86,7 +90,7 @@ impl Recency {
 }
 
 macro_rules! select_by_rank {
-    ($selector:ty, $($validate:tt)*) => {
+    ($selector:ty, $settings:expr, $($validate:tt)*) => {
         impl Selector for $selector {
             fn insert(&mut self, item: ItemId, _: Option<f64>) {
                 self.ages.insert(item);
@@ -120,15 +124,20 @@ macro_rules! select_by_rank {
                 self.ages.load(state)
             }
 
+            fn built_in_settings(&self) -> Option<BuiltInSelector> {
+                Some($settings(self))
+            }
+
             $($validate)*
         }
     };
 }
 
-select_by_rank!(Fifo,);
-select_by_rank!(Lifo,);
+select_by_rank!(Fifo, |_| BuiltInSelector::Fifo,);
+select_by_rank!(Lifo, |_| BuiltInSelector::Lifo,);
 select_by_rank!(
     Recency,
+    |own: &Self| BuiltInSelector::Recency { cumulative_weights: own.shares.saved() },
     fn validate(&self) -> Result<(), BoxError> {
         self.shares.total().map(drop)
     }

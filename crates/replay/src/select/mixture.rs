@@ -6,7 +6,7 @@ use serde_bytes::ByteBuf;
 use stepwell_streams::{BoxError, Rng};
 
 use super::shares::Shares;
-use super::{ItemId, Items, Selector};
+use super::{BuiltInSelector, ItemId, Items, Selector};
 use crate::mem::Frozen;
 
 /// Lets one of several selectors choose each item. All of them see every item and priority.
@@ -33,6 +33,10 @@ impl Mixture {
     /// A mixture with no members yet.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    pub(super) fn with_shares(members: Vec<Box<dyn Selector>>, shares: Shares) -> Self {
+        Self { members, shares }
     }
 
     /// Adds a member that makes `fraction` of the draws. The fractions must sum to 1, within 10⁻⁶.
@@ -71,6 +75,10 @@ impl Selector for Mixture {
         self.members.iter_mut().for_each(|member| member.set_priority(item, priority));
     }
 
+    fn priority(&self, item: ItemId) -> Option<f64> {
+        self.members.iter().find_map(|member| member.priority(item))
+    }
+
     fn reset(&mut self) {
         self.members.iter_mut().for_each(|member| member.reset());
     }
@@ -94,6 +102,12 @@ impl Selector for Mixture {
 
     fn name(&self) -> &str {
         "mixture"
+    }
+
+    fn built_in_settings(&self) -> Option<BuiltInSelector> {
+        let members =
+            self.members.iter().map(|member| member.built_in_settings()).collect::<Option<_>>()?;
+        Some(BuiltInSelector::Mixture { cumulative_weights: self.shares.saved(), members })
     }
 
     fn save(&self) -> Result<Vec<u8>, BoxError> {

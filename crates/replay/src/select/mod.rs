@@ -2,9 +2,11 @@
 
 mod ages;
 mod by_age;
+mod guarded;
 mod live;
 mod mixture;
 mod prioritized;
+mod saved;
 mod shares;
 mod shuffled;
 mod tree;
@@ -12,12 +14,15 @@ mod tree;
 use std::fmt;
 
 pub use by_age::{Fifo, Lifo, Recency};
+pub(crate) use guarded::SelectorPanic;
 pub(crate) use live::LiveItems;
 pub use mixture::Mixture;
 pub use prioritized::Prioritized;
+pub(crate) use saved::restore_selector;
 pub use shuffled::Shuffled;
 use stepwell_streams::{BoxError, Rng};
 
+use crate::format::BuiltInSelector;
 use crate::id::ItemId;
 use crate::mem::Frozen;
 
@@ -77,6 +82,7 @@ pub struct Masses {
 ///
 /// The replay makes every call under its one lock, so a selector needs none of its own, should be
 /// quick, and must not call the replay. To resume exactly, take all randomness from `rng`.
+/// If it panics it is never called again: adds, samples and saves then fail, and reading by position works.
 ///
 /// ```
 /// use std::collections::BTreeMap;
@@ -145,6 +151,12 @@ pub trait Selector: Send + 'static {
         priorities.iter().for_each(|&(item, priority)| self.set_priority(item, priority));
     }
 
+    /// A held item's priority, if it keeps such, for [`Replay::priorities`](crate::Replay::priorities).
+    fn priority(&self, item: ItemId) -> Option<f64> {
+        _ = item;
+        None
+    }
+
     /// Whether batches get a `weight` key. Asked once, when the replay is built.
     fn has_weights(&self) -> bool {
         false
@@ -182,6 +194,12 @@ pub trait Selector: Send + 'static {
     /// Names the selector and the format of its saved state.
     fn name(&self) -> &str {
         "custom"
+    }
+
+    /// What it takes to make it again, if it is one of this crate's.
+    #[doc(hidden)]
+    fn built_in_settings(&self) -> Option<BuiltInSelector> {
+        None
     }
 
     /// What a checkpoint must hold, beyond which items exist, for the same draws to follow.
@@ -238,6 +256,10 @@ impl<S: Selector + ?Sized> Selector for Box<S> {
         (**self).set_priorities(priorities)
     }
 
+    fn priority(&self, item: ItemId) -> Option<f64> {
+        (**self).priority(item)
+    }
+
     fn has_weights(&self) -> bool {
         (**self).has_weights()
     }
@@ -268,6 +290,10 @@ impl<S: Selector + ?Sized> Selector for Box<S> {
 
     fn name(&self) -> &str {
         (**self).name()
+    }
+
+    fn built_in_settings(&self) -> Option<BuiltInSelector> {
+        (**self).built_in_settings()
     }
 
     fn save(&self) -> Result<Vec<u8>, BoxError> {
@@ -307,6 +333,10 @@ impl Selector for Uniform {
 
     fn name(&self) -> &str {
         "uniform"
+    }
+
+    fn built_in_settings(&self) -> Option<BuiltInSelector> {
+        Some(BuiltInSelector::Uniform)
     }
 }
 

@@ -3,7 +3,7 @@
 use stepwell_streams::{BoxError, Rng};
 
 use super::tree::Tree;
-use super::{ItemId, Items, Masses, Selector};
+use super::{BuiltInSelector, ItemId, Items, Masses, Selector};
 use crate::mem::{Frozen, words};
 
 /// A larger mass counts as infinite, so that no sum can overflow.
@@ -190,6 +190,12 @@ impl Selector for Prioritized {
         self.finite.set_many(&mut finite);
     }
 
+    fn priority(&self, item: ItemId) -> Option<f64> {
+        let is_infinite = self.infinite.get(item.index()) > 0.0;
+        let mass = if is_infinite { f64::INFINITY } else { self.finite.get(item.index()) };
+        (self.alpha > 0.0).then(|| (mass.powf(self.alpha.recip()) - self.epsilon).max(0.0))
+    }
+
     fn has_weights(&self) -> bool {
         self.beta.is_some()
     }
@@ -232,6 +238,11 @@ impl Selector for Prioritized {
 
     fn name(&self) -> &str {
         "prioritized"
+    }
+
+    fn built_in_settings(&self) -> Option<BuiltInSelector> {
+        let Self { alpha, beta, epsilon, .. } = *self;
+        Some(BuiltInSelector::Prioritized { alpha, beta, epsilon })
     }
 
     fn save(&self) -> Result<Vec<u8>, BoxError> {

@@ -17,6 +17,20 @@ impl Shares {
         self.running.push(self.running.last().unwrap_or(&0.0) + weight);
     }
 
+    pub(super) fn saved(&self) -> Vec<f64> {
+        self.running.clone()
+    }
+
+    pub(super) fn restore(running: Vec<f64>) -> Self {
+        let weights = running
+            .iter()
+            .zip([&0.0].into_iter().chain(&running))
+            .map(|(sum, before)| sum - before);
+        let first_invalid =
+            weights.into_iter().find(|weight| !(weight.is_finite() && *weight >= 0.0));
+        Self { running, first_invalid }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.running.len()
     }

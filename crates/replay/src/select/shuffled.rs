@@ -2,7 +2,7 @@
 
 use stepwell_streams::{BoxError, Rng};
 
-use super::{ItemId, Items, Selector, place, same_items};
+use super::{BuiltInSelector, ItemId, Items, Selector, place, same_items};
 use crate::mem::{Frozen, Table, words};
 
 /// Draws every item once, in a random order, and then starts again. A new item joins the current pass.
@@ -69,6 +69,10 @@ impl Selector for Shuffled {
 
     fn name(&self) -> &str {
         "shuffled"
+    }
+
+    fn built_in_settings(&self) -> Option<BuiltInSelector> {
+        Some(BuiltInSelector::Shuffled)
     }
 
     fn save(&self) -> Result<Vec<u8>, BoxError> {

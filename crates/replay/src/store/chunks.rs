@@ -271,6 +271,14 @@ impl Store {
         self.sizes.memory_and_disk
     }
 
+    /// What the rows of one group take as they are kept, over all chunks.
+    pub(crate) fn bytes_of_group(&self, schema: &Schema, group: usize) -> u64 {
+        let stride = schema.groups()[group].stride();
+        let bytes =
+            |chunk: &Chunk| chunk.segments[group].bytes_of(0..chunk.rows, stride).len() as u64;
+        self.chunks.iter().flatten().filter(|chunk| chunk.rows > 0).map(bytes).sum()
+    }
+
     pub(crate) fn open_bytes(&self) -> usize {
         self.open_bytes
     }

@@ -72,7 +72,7 @@ impl Segment {
     }
 
     /// The bytes that `rows` take up as they are kept.
-    fn bytes_of(&self, rows: Range<usize>, stride: usize) -> Range<usize> {
+    pub(super) fn bytes_of(&self, rows: Range<usize>, stride: usize) -> Range<usize> {
         let raw = rows.start * stride..rows.end * stride;
         self.with_row_ends(|ends| ends.bytes_of(rows)).unwrap_or(raw)
     }

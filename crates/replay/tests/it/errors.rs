@@ -1,5 +1,7 @@
 //! Bad input gets an error that names its cause, and changes nothing.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use stepwell_replay::{
@@ -310,5 +312,54 @@ fn a_timeout_and_an_interrupt_keep_their_kind_between_the_crates() -> Outcome {
 fn more_environments_than_memory_holds_are_refused() -> Outcome {
     let refused = Replay::builder().build()?.try_vector_writer(usize::MAX, Autoreset::Disabled);
     assert!(matches!(refused, Err(Error::OutOfMemory { .. })));
+    Ok(())
+}
+
+/// Panics in its call number `panics_at`, and counts its calls.
+struct Fragile {
+    calls: Arc<AtomicUsize>,
+    panics_at: usize,
+}
+
+impl Fragile {
+    fn count(&self) {
+        let call = self.calls.fetch_add(1, Relaxed);
+        assert!(call != self.panics_at, "out of order");
+    }
+}
+
+impl Selector for Fragile {
+    fn insert(&mut self, _: ItemId, _: Option<f64>) {
+        self.count();
+    }
+
+    fn remove(&mut self, _: ItemId) {
+        self.count();
+    }
+
+    fn select(&mut self, items: Items<'_>, rng: &mut Rng) -> ItemId {
+        self.count();
+        items.uniform(rng)
+    }
+}
+
+#[test]
+fn a_selector_that_panicked_is_not_called_again() -> Outcome {
+    for panics_at in 0..6 {
+        let calls = Arc::default();
+        let selector = Fragile { calls: Arc::clone(&calls), panics_at };
+        let builder = Replay::builder().episodes().capacity(Capacity::Steps(3));
+        let replay = builder.selector(selector).build()?;
+        let round = |_| {
+            replay.writer().add_many(&crate::common::numbered(0..2))?;
+            replay.sample(1).map(drop)
+        };
+        assert_error((0..9).try_for_each(round), "the selector: it panicked: out of order");
+        assert_error(replay.writer().add(&batch! { "x" => 0u32 }), "out of order");
+        assert_error(replay.write_to(std::io::sink()), "out of order");
+        assert!(held(&replay).ends_with(&[0, 1]));
+        replay.clear();
+        assert_eq!(calls.load(Relaxed), panics_at + 1);
+    }
     Ok(())
 }

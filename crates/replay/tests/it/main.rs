@@ -1,8 +1,10 @@
 //! The replay through its public API.
 
+mod advice;
 mod common;
 mod damage;
 mod errors;
+mod files;
 mod golden;
 mod items;
 mod model;

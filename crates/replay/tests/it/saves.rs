@@ -190,3 +190,16 @@ fn a_setting_that_the_saved_steps_do_not_suit_is_named() -> Outcome {
     assert_error(restore(&checkpoints, Replay::builder().updatable(["state"])), "updatable");
     Ok(())
 }
+
+#[test]
+fn nothing_waits_for_a_save_that_has_not_been_committed() -> Outcome {
+    let (directory, replay) = (tempfile::tempdir()?, full(Replay::builder())?);
+    let mut checkpoints = Checkpoints::open(&directory)?;
+    let draft = checkpoints.begin(0).part("replay", &replay);
+    let mut writer = replay.writer();
+    writer.set_timeout(Some(Duration::ZERO));
+    writer.add_many(&pictured(STEPS..2 * STEPS))?;
+    draft.commit()?.wait()?;
+    assert_pictured(&restore(&checkpoints, Replay::builder())?, 0..STEPS);
+    Ok(())
+}

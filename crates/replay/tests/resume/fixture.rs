@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use stepwell_replay::{
-    Batch, Builder, Capacity, Prioritized, Replay, SamplesPerInsert, Stream, batch,
+    Batch, Builder, Capacity, Prioritized, Replay, SamplesPerInsert, SavedReplay, Stream, batch,
 };
 use stepwell_streams::{BoxStream, Checkpoint, Checkpoints, Epochs, Mixer, Zip, generate};
 
@@ -134,5 +134,17 @@ fn version_1_opens() -> Result {
         .map(|batch| Ok(batch?.get("x")?.to_vec()?))
         .collect::<Result<Vec<Vec<u64>>>>()?;
     assert_eq!(next, [&[102][..], &[1, 4, 103], &[3, 0, 104], &[103], &[104], &[105]]);
+    Ok(())
+}
+
+#[test]
+fn version_1_is_described_and_read_without_its_settings() -> Result {
+    let newest = Checkpoint::list(directory())?.next().expect("there are two checkpoints")?;
+    let saved = SavedReplay::in_checkpoint(&newest, "replay")?;
+    let description = saved.describe()?;
+    assert_eq!((description.items, description.steps, description.episodes), (17, 20, 3));
+    assert!(description.settings.is_empty() && saved.builder().is_err());
+    let expected = builder().restore(&newest, "replay")?.positions().all()?;
+    assert_eq!(saved.builder_for_reading()?.load(&saved)?.positions().all()?, expected);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Replays and their streams, saved and restored.
 
+mod calls;
 mod fixture;
 mod fixture_lz4;
 mod kill;

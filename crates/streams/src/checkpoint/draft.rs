@@ -23,6 +23,7 @@ pub struct Draft<'a> {
     plan: Plan,
     names: HashSet<String>,
     error: Option<Error>,
+    kept_until_start: Vec<Box<dyn Send + Sync>>,
 }
 
 impl Checkpoints {
@@ -37,7 +38,13 @@ impl Checkpoints {
             Err(error) => (0, Some(error)),
         };
         let plan = Plan { number, step, entries: Vec::new(), lineages: Vec::new() };
-        Draft { checkpoints: self, plan, names: HashSet::new(), error }
+        Draft {
+            checkpoints: self,
+            plan,
+            names: HashSet::new(),
+            error,
+            kept_until_start: Vec::new(),
+        }
     }
 }
 
@@ -111,6 +118,7 @@ impl Draft<'_> {
             let mut snapshot = Snapshot::new(draft.checkpoints.disk().root(), part.lineage());
             part.snapshot(&mut snapshot)?;
             *blobs = snapshot.blobs;
+            draft.kept_until_start.extend(snapshot.kept_until_start);
             draft.plan.lineages.push((name.to_owned(), part.lineage().share()));
             Ok(Content::bytes(snapshot.metadata))
         })

@@ -158,6 +158,7 @@ pub struct Snapshot<'a> {
     intact: Vec<bool>,
     pub(super) metadata: Vec<u8>,
     pub(super) blobs: Vec<(String, Content)>,
+    pub(super) kept_until_start: Vec<Box<dyn Send + Sync>>,
 }
 
 impl<'a> Snapshot<'a> {
@@ -166,7 +167,20 @@ impl<'a> Snapshot<'a> {
         // Asked now, so that the part makes no system call while it holds its locks.
         let files = base.iter().flat_map(Base::stamped_files);
         let intact = files.map(|(file, old)| old.is_some() && stamp(root, file) == old).collect();
-        Self { root, base, intact, metadata: Vec::new(), blobs: Vec::new() }
+        Self {
+            root,
+            base,
+            intact,
+            metadata: Vec::new(),
+            blobs: Vec::new(),
+            kept_until_start: Vec::new(),
+        }
+    }
+
+    /// Drops `guard` when the save starts to write, or is given up. Until then no blob is produced, so
+    /// nothing should wait for one.
+    pub fn keep_until_start(&mut self, guard: impl Send + Sync + 'static) {
+        self.kept_until_start.push(Box::new(guard));
     }
 
     /// Sets the bytes that [`PartReader::metadata`](super::PartReader::metadata) gives back.

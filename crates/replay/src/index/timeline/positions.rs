@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{LaneId, Span, Timeline};
 use crate::error::Result;
-use crate::id::{PAGE_ROWS, Slot};
+use crate::id::{PAGE_ROWS, Slot, StepId};
 use crate::mem;
 
 impl Timeline {
@@ -33,6 +33,18 @@ impl Timeline {
             previous = Some((position, lane, row));
             (lane, row)
         })
+    }
+
+    /// The rows of the lane's held steps, one range for each episode.
+    pub(crate) fn episodes(&self, lane: LaneId) -> impl Iterator<Item = Range<u64>> {
+        let Range { start, end } = self.rows(lane);
+        let from = move |row| (row < end).then(|| row..row + self.steps_from(lane, row, end - row));
+        std::iter::successors(from(start), move |episode| from(episode.end + self.reset_rows))
+    }
+
+    /// The slot of a step of this replay, if it is held.
+    pub(crate) fn slot_of_id(&self, id: StepId) -> Option<Slot> {
+        self.slot_of_step(self.lane_of(id.writer())?, id.index())
     }
 
     /// The row of the step that is the first of the lane's newest `count`.

@@ -4,7 +4,7 @@ use super::Checked;
 use super::classify::StepKind;
 use super::environments::Environments;
 use crate::core::Core;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::mem::copy::{self, Field};
 use crate::schema::SharedObservation;
 use crate::store::OpenChunk;
@@ -31,7 +31,7 @@ pub(super) fn check(
         let Some((group, field)) = input.schema.place_of(columns.after) else { continue };
         let comparison = Comparison { input, kinds, environments, core, columns, group, field };
         if !(comparison.first_time_step_follows()? && comparison.later_time_steps_follow()?) {
-            return Err(Error::Discontinuous { key: input.schema.path(columns.before).to_owned() });
+            return Err(input.schema.discontinuity(columns.before));
         }
     }
     Ok(())

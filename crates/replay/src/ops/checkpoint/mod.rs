@@ -1,18 +1,20 @@
 //! A replay as a part of a checkpoint. docs/replay-format.md specifies what is written.
 
 mod check;
+mod saved;
 
 use std::thread;
 
+pub(crate) use saved::Saved;
 use serde::Deserialize;
 use stepwell_streams::Interrupt;
 use stepwell_streams::checkpoint::{PartReader, Snapshot};
 
-use super::shared::{Blueprint, Shared};
+use super::shared::{Blueprint, Origin, Shared};
 use crate::error::{Error, Result, require};
 use crate::format::{self, Metadata, Tables, version_1};
 use crate::mem;
-use crate::schema::Schema;
+use crate::schema::{Schema, warn};
 use crate::store::Owners;
 use crate::sync::run_on_threads;
 
@@ -21,7 +23,12 @@ const MOST_LOADING_THREADS: usize = 8;
 
 impl Shared {
     pub(crate) fn snapshot(&self, snapshot: &mut Snapshot<'_>) -> stepwell_streams::Result<()> {
+        snapshot.keep_until_start(self.core().suspend_save_limit());
         let saved = self.core().freeze(snapshot)?;
+        let settings = self.saved_settings().clone();
+        snapshot.blob(format::SETTINGS_BLOB, move |out| {
+            out.write_all(&rmp_serde::to_vec_named(&*settings).map_err(std::io::Error::other)?)
+        });
         snapshot
             .set_metadata(rmp_serde::to_vec_named(&saved).map_err(stepwell_streams::Error::other)?);
         Ok(())
@@ -29,7 +36,17 @@ impl Shared {
 }
 
 impl Blueprint {
-    pub(crate) fn restore(mut self, part: &PartReader) -> Result<Shared> {
+    /// Ends the episodes that were in progress at once.
+    pub(crate) fn restore(self, part: &PartReader) -> Result<Shared> {
+        self.restore_with(part, false)
+    }
+
+    /// Leaves them open until the replay gets a writer.
+    pub(crate) fn load(self, part: &PartReader) -> Result<Shared> {
+        self.restore_with(part, true)
+    }
+
+    fn restore_with(mut self, part: &PartReader, keeps_episodes_open: bool) -> Result<Shared> {
         let (saved, tables) = read_index(part)?;
         if let (Some(given), Some(saved)) = (&self.spec, &saved.spec) {
             given.check(&saved.zeros(&[])?)?;
@@ -37,7 +54,14 @@ impl Blueprint {
         self.spec = self.spec.or(saved.spec.clone());
         self.identity = Some(saved.identity);
         let resumed = std::mem::take(&mut self.resumed_writers);
+        if self.origin == Origin::New && saved.spec.is_some() {
+            self.origin = Origin::Restored;
+        }
+        let skips_rows = self.skips_rows;
         let shared = self.build_with(part.lineage())?;
+        if keeps_episodes_open {
+            shared.core().keep_unresumed_lanes();
+        }
         shared
             .schema()
             .filter(|_| saved.spec.is_some())
@@ -49,6 +73,14 @@ impl Blueprint {
             saved.chunks.iter().map(|chunk| read_owners(part, chunk)).collect::<Result<_>>()?;
         let restore = core.begin_restore(&saved, &tables, owners, &resumed)?;
         drop(tables);
+        for name in resumed.iter().filter(|name| !core.has_writer(name)) {
+            warn(&format!(
+                "`resume_writer`: no open writer was saved as `{name}`, so it starts afresh. Check its name"
+            ));
+        }
+        if skips_rows {
+            return Ok(shared);
+        }
         let load = |place| match &interrupt {
             Some(interrupt) if interrupt.is_raised() => Err(Error::Interrupted),
             _ => restore.load_chunk(part, place),

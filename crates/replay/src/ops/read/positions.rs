@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use stepwell_batch::{Batch, Slice};
+use stepwell_batch::{Batch, Slice, Tensor};
 
 use super::gather::{Memory, gather};
 use crate::config::Stacks;
 use crate::core::Plan;
 use crate::error::{Error, Result};
+use crate::id::StepId;
 use crate::index::{Span, Timeline};
 use crate::mem;
 use crate::ops::reading::Reading;
@@ -21,6 +22,7 @@ pub(crate) enum Steps<'a> {
     In(Slice),
     /// Those that are held of each writer's indices.
     OfWriters(&'a [(u64, Range<u64>)]),
+    WithIds(&'a [StepId]),
 }
 
 #[derive(Clone, Copy)]
@@ -46,6 +48,20 @@ impl Steps<'_> {
                 timeline.spans_of_steps(timeline.steps_at_positions(slice.indices(timeline.len())?))
             }
             Self::OfWriters(rows) => timeline.held_steps(rows),
+            Self::WithIds(ids) => {
+                let mut spans = mem::with_capacity(ids.len())?;
+                for (place, &id) in ids.iter().enumerate() {
+                    spans.push(match timeline.slot_of_id(id) {
+                        _ if id.is_padding() => Span::padding(1),
+                        Some(slot) => Span::of(slot),
+                        None => {
+                            let got = format_args!("one that is gone at index {place}");
+                            return Err(Error::invalid("ids", "steps that are still held", got));
+                        }
+                    });
+                }
+                Ok(spans)
+            }
         }
     }
 }
@@ -83,6 +99,41 @@ impl Shared {
             .resolve(reading.lookup(), |index| Ok(vec![(steps.find(index.timeline())?, ())]))?;
         let read = plans.pop().map(|(plan, ())| (reading, plan.with(Vec::new(), permit)));
         Ok(HeldSteps { shared: self.clone(), read })
+    }
+
+    /// The steps with `ids`, along the leading axes of those.
+    pub(crate) fn steps_with_ids(
+        self: &Arc<Self>,
+        ids: &Tensor,
+        keys: Option<&[String]>,
+        stacks: &Stacks,
+    ) -> Result<Batch> {
+        let steps = self.hold_steps(Steps::WithIds(&self.own_ids(ids)?), keys, stacks)?.read()?;
+        let leading = &ids.shape()[..ids.rank() - 1];
+        Ok(steps.map(|_, tensor| tensor.reshape(&[leading, &tensor.shape()[1..]].concat()))?)
+    }
+
+    pub(crate) fn holds(&self, ids: &Tensor) -> Result<Vec<bool>> {
+        let ids = self.own_ids(ids)?;
+        self.core().ask(|index| {
+            let is_held =
+                |&id: &StepId| !id.is_padding() && index.timeline().slot_of_id(id).is_some();
+            mem::collect(ids.iter().map(is_held))
+        })
+    }
+
+    /// The positions of each episode's held steps.
+    pub(crate) fn positions_of_episodes(&self) -> Vec<Range<usize>> {
+        self.core().ask(|index| {
+            let (timeline, mut passed) = (index.timeline(), 0);
+            let episodes = timeline.lanes().flat_map(|lane| timeline.episodes(lane));
+            let positions = episodes.map(|rows| {
+                let start = passed;
+                passed += (rows.end - rows.start) as usize;
+                start..passed
+            });
+            positions.collect()
+        })
     }
 
     /// Each writer that has steps, with the range of their indices.

@@ -27,6 +27,7 @@ struct Maker<'a>(&'a Schema, &'a Settings);
 impl Maker<'_> {
     fn make(&self, role: Role, source: Source, view: View, dtype: DType) -> Result<Wanted> {
         let path = self.1.key(role);
+        require(path != Role::NO_KEY, role.name(), "a key, since batches get it", "none")?;
         let expected = format_args!(
             "steps without this key, since batches get their own \
              (`Builder::key(Role::{role:?}, \"other\")` renames that)"

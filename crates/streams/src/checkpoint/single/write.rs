@@ -83,6 +83,7 @@ fn write(part: &(impl Part + ?Sized), out: impl Write, path: &Path) -> Result<()
     // With a new lineage nothing can be reused, so the part supplies every blob.
     let mut snapshot = Snapshot::new(path, &Lineage::new());
     part.snapshot(&mut snapshot)?;
+    snapshot.kept_until_start.clear();
 
     let mut out =
         Output { out: BufWriter::with_capacity(PIECE, out), len: 0, sum: 0, failure: None };
