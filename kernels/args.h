@@ -1,35 +1,32 @@
-// What the host passes to every kernel. crates/returns/src/cuda/launch.rs mirrors this file.
+// What the host passes to every kernel. crates/returns/src/cuda/{launch,plan}.rs mirror this file.
 #pragma once
 
 #include "prelude.h"
 
 constexpr int BLOCK = 256;
-// The consecutive steps that one thread of `long_rows` holds.
-constexpr int TILE_STEPS_PER_THREAD = 16;
 
-enum State : u32 { PENDING, HAS_MAP, HAS_CARRY };
-
-// What a tile of a long row tells the tiles after it. The host zeroes these before each launch.
-struct Status {
-    double a, b;
-    double carry;
-    // The tile's share of the gradient for gamma.
-    double total;
-    u32 state;
-    // Only the first status's is used: how many tiles have been handed out.
-    u32 tickets;
-};
+// How many consecutive steps of a tile one thread scans, if each takes `bytes` of shared memory.
+constexpr int steps_per_thread(int bytes) { return 1 << (31 - __builtin_clz(128 / bytes)); }
 
 // An array that an operation lacks is null.
 struct Args {
     i64 rows, steps;
     double gamma, lambda;
     const double* row_gammas;
-    // A sum reads x, or for a gradient grad_y and y. GAE reads reward, value, next_value, discount.
-    const void* inputs[4];
-    const u8* terminated;
-    const u8* truncated;
+    // Each estimator says what these are.
+    const void* floats[4];
+    const u8* flags[2];
     void* outputs[2];
     double* grad_gamma;
-    Status* statuses;
+    // Null if a block walks the whole length of its rows. Otherwise it takes one tile, and this is
+    // zeroed memory: a counter of the blocks that have started, then an entry for each row of each
+    // tile, and as many again for gamma's gradient.
+    Words* scratch;
+    // A tile has `BLOCK / threads_per_row` rows, and at least a warp of them if time is major.
+    u32 log2_threads_per_row;
+    bool time_major;
+    // Whether the scan starts from the last step.
+    bool backward;
+    // Whether every line of every array can be read in vectors of 16 bytes' worth of steps.
+    bool aligned;
 };

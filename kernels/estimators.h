@@ -1,152 +1,128 @@
-// The estimators: how one thread turns its steps into maps, and the scanned values into outputs.
+// The estimators: the arithmetic of one step. They know nothing of memory or of other threads.
+//
+// Each has
+// - FLOATS, FLAGS and OUTPUTS: how many of the arrays in `Args` it uses;
+// - PLANES: how many numbers a step keeps in shared memory;
+// - `stage`, which makes those from the step's inputs. Past a row's end all inputs are zero;
+// - `decay` and `link`, which give the step's place in the recurrence;
+// - `finish`, which overwrites the first planes with the outputs, given the scan's value at the
+//   step and the one `before` it.
 #pragma once
 
 #include "args.h"
 
-// y = a + b * (the y scanned before), or y = a where an episode's end cuts the trace.
-struct Map {
-    double a, b;
+// y = a + decay * weight * (the y scanned before).
+template <class T> struct Link {
+    T a, weight = 1;
+    // At an episode's end y = a. It is a select, since zero times NaN would let one into another.
+    bool cuts = false;
+    // At a masked step y stays as it was, and `a` is zero.
+    bool skips = false;
 
-    static constexpr double CUT = -1;
-
-    DEVICE static Map identity() { return {0, 1}; }
-    DEVICE bool cuts() const { return b < 0; }
-    // A select, since zero times NaN would let one episode into another.
-    DEVICE double operator()(double y) const { return cuts() ? a : __builtin_fma(b, y, a); }
-    DEVICE Map then(Map later) const {
-        return {later(a), cuts() || later.cuts() ? CUT : b * later.b};
-    }
-};
-
-// N consecutive steps of one row, of which any number may lie past its end and read as zero.
-template <int N, bool TIME_MAJOR> struct Chunk {
-    static constexpr int SIZE = N;
-
-    i64 row, time, start, stride;
-    int count;
-
-    DEVICE Chunk(const Args& args, i64 row, i64 time)
-        : row(row), time(time),
-          start(TIME_MAJOR ? time * args.rows + row : row * args.steps + time),
-          stride(TIME_MAJOR ? args.rows : 1) {
-        const i64 left = row < args.rows ? args.steps - time : 0;
-        count = left < 0 ? 0 : left < N ? left : N;
-    }
-
-    template <class T> struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Values {
-        T of[N];
-    };
-
-    template <class T> DEVICE bool is_wide(const T* first) const {
-        return !TIME_MAJOR && count == N && i64(first) % alignof(Values<T>) == 0;
-    }
-
-    template <class T> DEVICE Values<T> load(const void* array) const {
-        const T* first = global(static_cast<const T*>(array)) + start;
-        if (is_wide(first)) return *reinterpret_cast<const Values<T>*>(first);
-        Values<T> values;
-#pragma unroll
-        for (int i = 0; i < N; i++) values.of[i] = i < count ? first[i * stride] : T(0);
-        return values;
-    }
-
-    template <class T> DEVICE void store(void* array, const double (&wide)[N]) const {
-        T* first = global(static_cast<T*>(array)) + start;
-        Values<T> values;
-#pragma unroll
-        for (int i = 0; i < N; i++) values.of[i] = T(wide[i]);
-        if (is_wide(first)) {
-            *reinterpret_cast<Values<T>*>(first) = values;
-            return;
-        }
-#pragma unroll
-        for (int i = 0; i < N; i++) {
-            if (i < count) first[i * stride] = values.of[i];
-        }
+    DEVICE T operator()(T decay, T y) const {
+        return skips ? y : cuts ? a : multiply_add(decay * weight, y, a);
     }
 };
 
 // The host cannot check a discount that lives on the device, so a bad one gives NaN.
-DEVICE double checked(double discount) {
-    return discount >= 0 && discount <= 1 ? discount : __builtin_nan("");
+template <class T> DEVICE T checked(T discount) {
+    return discount >= 0 && discount <= 1 ? discount : T(__builtin_nan(""));
 }
 
-// The discounted cumulative sum, which is also the gradient of the sum in the other direction.
-template <class T, bool IS_BACKWARD, class C> struct Sum {
-    static constexpr bool BACKWARD = IS_BACKWARD;
-    static constexpr int N = C::SIZE;
+// The discounted cumulative sum of x.
+template <class T> struct Sum {
+    static constexpr int FLOATS = 1, FLAGS = 0, PLANES = 1, OUTPUTS = 1;
+    static constexpr bool HAS_EPISODES = false, HAS_GRAD_GAMMA = false;
 
-    Map maps[N];
+    double decay;
 
-    DEVICE Sum(const Args& args, const C& chunk) {
-        const bool own = args.row_gammas && chunk.count > 0;
-        const double gamma = own ? checked(global(args.row_gammas)[chunk.row]) : args.gamma;
-        const auto x = chunk.template load<T>(args.inputs[0]);
-#pragma unroll
-        for (int i = 0; i < N; i++) maps[i] = {x.of[i], gamma};
+    DEVICE Sum(const Args& args, i64 row) : decay(args.gamma) {
+        if (args.row_gammas && row < args.rows) decay = checked(global(args.row_gammas)[row]);
     }
 
-    // Returns the chunk's share of the gradient for gamma.
-    DEVICE double store(const Args& args, const C& chunk, const double (&y)[N], double carry) const {
-        chunk.template store<T>(args.outputs[0], y);
-        if (!args.grad_gamma) return 0;
-        const auto forward = chunk.template load<T>(args.inputs[1]);
-        const i64 opening = BACKWARD ? args.steps - 1 : 0;
-        double total = 0;
-#pragma unroll
-        for (int i = 0; i < N; i++) {
-            const int from = BACKWARD ? i + 1 : i - 1;
-            const double before = from < 0 || from >= N ? carry : y[from];
-            if (i < chunk.count && chunk.time + i != opening) {
-                total = __builtin_fma(before, double(forward.of[i]), total);
-            }
-        }
-        return total;
+    DEVICE void stage(const T* floats, const bool*, T* planes) const { planes[0] = floats[0]; }
+    DEVICE Link<T> link(const T* planes) const { return {planes[0]}; }
+    DEVICE void finish(T* planes, T y, T) const { planes[0] = y; }
+};
+
+// The gradient of a sum, from grad_y and y. That of x is the sum of grad_y in the other direction.
+template <class T> struct SumGrad : Sum<T> {
+    static constexpr int FLOATS = 2, PLANES = 2;
+    static constexpr bool HAS_GRAD_GAMMA = true;
+
+    using Sum<T>::Sum;
+
+    DEVICE void stage(const T* floats, const bool*, T* planes) const {
+        planes[0] = floats[0];
+        planes[1] = floats[1];
+    }
+
+    // The step's share of gamma's gradient.
+    DEVICE T grad_gamma(const T* planes, T before) const { return before * planes[1]; }
+};
+
+// Generalized advantages and the returns, from reward, value, next_value and perhaps discount, and
+// the flags terminated and truncated.
+template <class T> struct Gae {
+    static constexpr int FLOATS = 4, FLAGS = 2, PLANES = 3, OUTPUTS = 2;
+    static constexpr bool HAS_EPISODES = true, HAS_GRAD_GAMMA = false;
+    static constexpr T CUT = -1;
+
+    double decay;
+    // Gamma is their sum. Rounded to f32 alone, it would bias every delta the same way.
+    T gamma, gamma_rest;
+    bool has_discount;
+
+    DEVICE Gae(const Args& args, i64)
+        : decay(args.gamma * args.lambda), gamma(args.gamma), gamma_rest(args.gamma - gamma),
+          has_discount(args.floats[3]) {}
+
+    DEVICE void stage(const T* floats, const bool* flags, T* planes) const {
+        const T reward = floats[0], value = floats[1], next_value = floats[2];
+        const T discount = has_discount ? checked(floats[3]) : 1;
+        const bool terminated = flags[0] || discount == 0, truncated = flags[1];
+        const T future = terminated ? 0 : discount * next_value;
+        planes[0] = multiply_add(gamma, future, -value) + reward;
+        if (sizeof(T) < sizeof(double)) planes[0] = multiply_add(gamma_rest, future, planes[0]);
+        planes[1] = value;
+        planes[2] = terminated || truncated ? CUT : discount;
+    }
+
+    DEVICE Link<T> link(const T* planes) const {
+        return {.a = planes[0], .weight = planes[2], .cuts = planes[2] == CUT};
+    }
+
+    DEVICE void finish(T* planes, T y, T) const {
+        planes[0] = y;
+        planes[1] += y;
     }
 };
 
-template <class T, class C> using Right = Sum<T, true, C>;
-template <class T, class C> using Left = Sum<T, false, C>;
+// Generalized advantages over the unmasked steps, from reward, value and the flag mask.
+//
+// The scan carries value + lambda * advantage of the next unmasked step, so that one number
+// crosses a hole: advantage = reward - value + gamma * carry.
+template <class T> struct MaskedGae {
+    static constexpr int FLOATS = 2, FLAGS = 1, PLANES = 3, OUTPUTS = 1;
+    static constexpr bool HAS_EPISODES = false, HAS_GRAD_GAMMA = false;
 
-// Generalized advantage estimation, and the returns if they have an array.
-template <class T, class C> struct Gae {
-    static constexpr bool BACKWARD = true;
-    static constexpr int N = C::SIZE;
+    double decay;
+    T gamma, lambda, one_minus_lambda;
 
-    Map maps[N];
-    typename C::template Values<T> value;
+    DEVICE MaskedGae(const Args& args, i64)
+        : decay(args.gamma * args.lambda), gamma(args.gamma), lambda(args.lambda),
+          one_minus_lambda(1 - args.lambda) {}
 
-    DEVICE Gae(const Args& args, const C& chunk) : value(chunk.template load<T>(args.inputs[1])) {
-        const auto reward = chunk.template load<T>(args.inputs[0]);
-        const auto next_value = chunk.template load<T>(args.inputs[2]);
-        const auto truncated = chunk.template load<u8>(args.truncated);
-        typename C::template Values<T> discount;
-        if (args.terminated) {
-            const auto terminated = chunk.template load<u8>(args.terminated);
-#pragma unroll
-            for (int i = 0; i < N; i++) discount.of[i] = terminated.of[i] ? 0 : 1;
-        } else {
-            discount = chunk.template load<T>(args.inputs[3]);
-        }
-#pragma unroll
-        for (int i = 0; i < N; i++) {
-            const bool terminated = discount.of[i] == 0;
-            const bool end = terminated || truncated.of[i] || chunk.time + i + 1 >= args.steps;
-            const double gamma = args.gamma * checked(discount.of[i]);
-            const double future = terminated ? T(0) : next_value.of[i];
-            const double delta = __builtin_fma(gamma, future, double(reward.of[i]) - value.of[i]);
-            maps[i] = {delta, end ? Map::CUT : gamma * args.lambda};
-        }
+    DEVICE void stage(const T* floats, const bool* flags, T* planes) const {
+        const T reward = floats[0], value = floats[1];
+        planes[0] = reward - value;
+        planes[1] = flags[0] ? multiply_add(lambda, reward, one_minus_lambda * value) : 0;
+        planes[2] = flags[0];
     }
 
-    DEVICE double store(const Args& args, const C& chunk, const double (&y)[N], double) const {
-        chunk.template store<T>(args.outputs[0], y);
-        if (args.outputs[1]) {
-            double returns[N];
-#pragma unroll
-            for (int i = 0; i < N; i++) returns[i] = y[i] + value.of[i];
-            chunk.template store<T>(args.outputs[1], returns);
-        }
-        return 0;
+    DEVICE Link<T> link(const T* planes) const { return {.a = planes[1], .skips = planes[2] == 0}; }
+
+    DEVICE void finish(T* planes, T, T before) const {
+        planes[0] = planes[2] == 0 ? 0 : multiply_add(gamma, before, planes[0]);
     }
 };

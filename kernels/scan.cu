@@ -1,225 +1,199 @@
-// The one scan, in three kernels for three shapes of data. Each reads its inputs and writes its
-// outputs once, computes in f64, and gives the same bits on every run.
+// The one scan, for every estimator and layout. It reads each input and writes each output once, and
+// gives the same bits on every run.
 //
-// A thread composes the maps of its own few steps, learns the carry that enters them from the
-// other threads, and then goes through them again to store them.
+// A block works on a tile: some rows by some steps, in a shape that the host chooses.
+//
+// 1. It loads the tile into shared memory (tile.h), where each thread has a few consecutive steps.
+// 2. Each thread composes its steps into one map.
+// 3. From the maps before its own, each thread learns the y that enters its steps (join.h).
+// 4. It goes through its steps again, and leaves the outputs in their place.
+// 5. The block stores the tile.
+//
+// Where there are rows enough to fill the device, a block walks its rows from end to end, a tile at
+// a time. Otherwise each tile has a block, which learns its carry from those of the earlier tiles.
 
 #include "estimators.h"
+#include "join.h"
+#include "tile.h"
 
-constexpr int WARPS = BLOCK / WARP;
+// Inside a run of this many steps the arithmetic has the data's type, and between runs it is f64.
+// So rounding errors do not build up, and f32 data needs little of what consumer cards are slow at.
+constexpr int RUN = 4;
 
-// The i-th of `count` in the order of the scan.
-template <class E, class I> DEVICE I nth(I i, I count) { return E::BACKWARD ? count - 1 - i : i; }
+template <class T, class Estimator> class Run {
+  public:
+    using Map = ::Map<Estimator::HAS_EPISODES>;
+    using Shared = Tile<T, Estimator>::Shared;
 
-DEVICE i64 divide_up(i64 a, i64 b) { return (a + b - 1) / b; }
-
-DEVICE Map shuffle(Map map, int from) { return {shuffle(map.a, from), shuffle(map.b, from)}; }
-
-template <class E> DEVICE Map compose(const E& steps) {
-    Map map = steps.maps[nth<E>(0, E::N)];
+    DEVICE Run(const Estimator& estimator, Shared& shared, u32 slot)
+        : estimator(estimator), shared(shared), slot(slot) {
 #pragma unroll
-    for (int i = 1; i < E::N; i++) map = map.then(steps.maps[nth<E>(i, E::N)]);
-    return map;
-}
-
-template <class E, class C>
-DEVICE double finish(const E& steps, const Args& args, const C& chunk, double carry) {
-    double y[E::N], latest = carry;
+        for (int i = 0; i < RUN; i++) {
 #pragma unroll
-    for (int i = 0; i < E::N; i++) {
-        latest = y[nth<E>(i, E::N)] = steps.maps[nth<E>(i, E::N)](latest);
+            for (int k = 0; k < Estimator::PLANES; k++) planes[i][k] = shared[k][slot + i];
+        }
     }
-    return steps.store(args, chunk, y, carry);
-}
 
-struct WarpScan {
-    // The maps of the lanes before this one, and of all the lanes.
-    Map before, all;
+    DEVICE Map map() const {
+        T a = 0, weight = 1;
+        bool cuts = false;
+        int decays = 0;
+#pragma unroll
+        for (int i = 0; i < RUN; i++) {
+            const Link<T> link = estimator.link(planes[i]);
+            a = i == 0 ? link.a : link(T(estimator.decay), a);
+            weight *= link.weight;
+            cuts |= link.cuts;
+            decays += !link.skips;
+        }
+        return {a, cuts ? Map::CUT : power(estimator.decay, decays) * weight};
+    }
+
+    // Leaves the outputs in shared memory and moves `carry` past the run. Returns the share in
+    // gamma's gradient of those steps whose bits are set in `counted`.
+    DEVICE T finish(double& carry, u32 counted) {
+        T before = carry, grad_gamma = 0;
+        carry = map()(carry);
+#pragma unroll
+        for (int i = 0; i < RUN; i++) {
+            const Link<T> link = estimator.link(planes[i]);
+            const T y = i == RUN - 1 ? T(carry) : link(T(estimator.decay), before);
+            if constexpr (Estimator::HAS_GRAD_GAMMA) {
+                if (counted >> i & 1) grad_gamma += estimator.grad_gamma(planes[i], before);
+            }
+            estimator.finish(planes[i], y, before);
+#pragma unroll
+            for (int k = 0; k < Estimator::OUTPUTS; k++) shared[k][slot + i] = planes[i][k];
+            before = y;
+        }
+        return grad_gamma;
+    }
+
+  private:
+    const Estimator& estimator;
+    Shared& shared;
+    u32 slot;
+    T planes[RUN][Estimator::PLANES];
+
+    DEVICE static double power(double base, int exponent) {
+        static_assert(RUN == 4);
+        const double square = base * base;
+        const double even = exponent == 4 ? square * square : exponent >= 2 ? square : 1;
+        return exponent % 2 ? even * base : even;
+    }
 };
 
-DEVICE WarpScan scan_warp(Map map, int lane) {
-#pragma unroll
-    for (int span = 1; span < WARP; span *= 2) {
-        const Map earlier = shuffle(map, (lane - span) & (WARP - 1));
-        if (lane >= span) map = earlier.then(map);
-    }
-    const Map before = shuffle(map, (lane - 1) & (WARP - 1));
-    return {lane == 0 ? Map::identity() : before, shuffle(map, WARP - 1)};
-}
-
-DEVICE double sum_warp(double value, int lane) {
-#pragma unroll
-    for (int span = 1; span < WARP; span *= 2) value += shuffle(value, lane ^ span);
-    return value;
-}
-
-// Time is contiguous and rows are short: a warp walks each row, and no barrier is needed.
-template <class T, template <class, class> class Estimator>
-static DEVICE void short_rows(const Args& args) {
-    using C = Chunk<4, false>;
-    using E = Estimator<T, C>;
-    const int lane = thread_index() % WARP;
-    const i64 row = block_index() * WARPS + thread_index() / WARP;
-    if (row >= args.rows) return;
-
-    const i64 rounds = divide_up(args.steps, WARP * E::N);
-    double carry = 0, total = 0;
-#pragma nounroll
-    for (i64 round = 0; round < rounds; round++) {
-        const C chunk(args, row, (nth<E>(round, rounds) * WARP + nth<E>(lane, WARP)) * E::N);
-        const E steps(args, chunk);
-        const WarpScan scan = scan_warp(compose(steps), lane);
-        total += finish(steps, args, chunk, scan.before(carry));
-        carry = scan.all(carry);
-    }
-    if (args.grad_gamma) {
-        total = sum_warp(total, lane);
-        if (lane == 0) global(args.grad_gamma)[row] = total;
-    }
-}
-
-// The carry that enters `tile`, for a whole warp (Merrill and Garland, 2016).
-//
-// It starts from the nearest finished carry and applies the later tiles' maps one by one. That
-// gives the bits of the serial chain however far it had to look, which composing them would not.
-DEVICE double look_back(const Status* row, i64 tile, int lane) {
-    // Lane i looks at tile `window - 1 - i`. Before the row's start the carry is zero.
-    i64 window = tile + WARP;
-    u32 finished = 0;
-    while (!finished) {
-        window -= WARP;
-        u32 state = HAS_CARRY;
-        if (window > lane) {
-            while ((state = load_acquire(&row[window - 1 - lane].state)) == PENDING) {}
-        }
-        finished = ballot(state == HAS_CARRY);
-    }
-    // Each lane reads only the tiles whose state it acquired itself.
-    int nearest = __builtin_ctz(finished);
-    double carry = shuffle(lane == nearest && window > lane ? row[window - 1 - lane].carry : 0.0, nearest);
-    for (; window <= tile; window += WARP, nearest = WARP) {
-        Map map = Map::identity();
-        if (lane < nearest) map = {row[window - 1 - lane].a, row[window - 1 - lane].b};
-        for (int from = nearest - 1; from >= 0; from--) carry = shuffle(map, from)(carry);
-    }
-    return carry;
-}
-
-// Time is contiguous and rows are long: a block takes one tile, in a single pass.
-template <class T, template <class, class> class Estimator>
-static DEVICE void long_rows(const Args& args) {
-    using C = Chunk<TILE_STEPS_PER_THREAD, false>;
-    using E = Estimator<T, C>;
+// Numbers blocks in the order in which they start, so that a block waits only for running ones.
+static DEVICE u32 take_ticket(Words* scratch) {
     SHARED u32 ticket;
-    SHARED Map warp_maps[WARPS];
-    SHARED double tile_carry, warp_totals[WARPS];
-    const int thread = thread_index(), lane = thread % WARP, warp = thread / WARP;
-
-    // Tiles go out in the order in which blocks start, so a block waits only for running ones. Rows
-    // take turns, so with many rows a tile's predecessor has finished long before.
-    if (thread == 0) ticket = fetch_increment(&args.statuses->tickets);
+    if (thread_index() == 0) ticket = fetch_increment(reinterpret_cast<u32*>(global(scratch)));
     sync_block();
-    const i64 tiles = divide_up(args.steps, BLOCK * E::N);
-    const i64 row = ticket % u32(args.rows), tile = ticket / u32(args.rows);
-    Status* const statuses = global(args.statuses) + row * tiles;
+    return ticket;
+}
 
-    const C chunk(args, row, (nth<E>(tile, tiles) * BLOCK + nth<E>(thread, BLOCK)) * E::N);
-    const E steps(args, chunk);
-    const WarpScan scan = scan_warp(compose(steps), lane);
-    if (lane == 0) warp_maps[warp] = scan.all;
-    sync_block();
+// How a launch is cut up. A band is the rows of one tile, and tiles count in the order of the scan.
+template <u32 STEPS_PER_THREAD> struct Grid {
+    const Args& args;
+    u32 threads_per_row = 1 << args.log2_threads_per_row;
+    u32 log2_rows = __builtin_ctz(BLOCK) - args.log2_threads_per_row;
+    u32 log2_steps = __builtin_ctz(STEPS_PER_THREAD) + args.log2_threads_per_row;
+    u32 bands = ((args.rows - 1) >> log2_rows) + 1;
+    u32 tiles = ((args.steps - 1) >> log2_steps) + 1;
 
-    if (warp == 0) {
-        Map map = warp_maps[0];
-        for (int i = 1; i < WARPS; i++) map = map.then(warp_maps[i]);
-        Status& status = statuses[tile];
-        // A tile in which an episode ends knows its outgoing carry at once.
-        if (lane == 0) {
-            status.a = map.a;
-            status.b = map.b;
-            if (map.cuts()) status.carry = map.a;
-            store_release(&status.state, map.cuts() ? HAS_CARRY : HAS_MAP);
-        }
-        const double carry = look_back(statuses, tile, lane);
-        if (lane == 0) {
-            tile_carry = carry;
-            if (!map.cuts()) {
-                status.carry = map(carry);
-                store_release(&status.state, HAS_CARRY);
-            }
-        }
+    DEVICE i64 first_row(u32 band) const { return i64(band) << log2_rows; }
+    DEVICE i64 first_step(u32 tile) const {
+        return i64(args.backward ? tiles - 1 - tile : tile) << log2_steps;
     }
-    sync_block();
 
-    double carry = tile_carry;
+    // This thread's row, and its place among that row's threads.
+    DEVICE i64 row(u32 band) const {
+        return first_row(band) + (fresh(thread_index()) >> args.log2_threads_per_row);
+    }
+    DEVICE u32 position() const { return fresh(thread_index()) & (threads_per_row - 1); }
+
+    // Those of this thread's row: set 0 is for the scan, and set 1 for gamma's gradient.
+    DEVICE Words* entries(u32 band, int set) const {
+        const i64 own = row(band);
+        return own < args.rows ? args.scratch + 1 + (set * args.rows + own) * tiles : nullptr;
+    }
+
+    // A bit for each of this thread's steps that lies in the row, and is not the first of the scan.
+    DEVICE u32 steps_with_predecessor(u32 tile) const {
+        const i64 left = args.steps - first_step(tile);
+        const int size = 1 << log2_steps, steps = left < size ? left : size;
+        // A backward scan meets the padding first.
+        const int begin = tile > 0 ? 0 : args.backward ? size - steps + 1 : 1;
+        const int end = args.backward ? size : steps;
+        const auto bits_before = [&](int step) {
+            const int count = step - position() * STEPS_PER_THREAD, most = STEPS_PER_THREAD;
+            return (1u << (count < 0 ? 0 : count < most ? count : most)) - 1;
+        };
+        return bits_before(end) & ~bits_before(begin);
+    }
+};
+
+template <class T, class Estimator> static DEVICE void scan(const Args& args) {
+    using Map = ::Map<Estimator::HAS_EPISODES>;
+    using Run = ::Run<T, Estimator>;
+    using Tile = ::Tile<T, Estimator>;
+    constexpr u32 STEPS = Tile::STEPS_PER_THREAD;
+    SHARED typename Tile::Shared shared;
+
+    const Grid<STEPS> grid{args};
+    const u32 threads = grid.threads_per_row;
+    u32 band = block_index(), tile = 0;
+    if (args.scratch) {
+        // Bands take turns, so with many of them a tile's predecessors have finished long before.
+        const u32 ticket = take_ticket(args.scratch);
+        band = ticket % grid.bands, tile = ticket / grid.bands;
+    }
+    const Estimator estimator(args, grid.row(band));
+
+    double tile_carry = 0, grad_gamma = 0;
 #pragma nounroll
-    for (int i = 0; i < warp; i++) carry = warp_maps[i](carry);
-    double total = finish(steps, args, chunk, scan.before(carry));
-    if (args.grad_gamma) {
-        total = sum_warp(total, lane);
-        if (lane == 0) warp_totals[warp] = total;
+    for (;; tile++) {
+        Tile(args, grid.first_row(band), grid.first_step(tile)).load(estimator, shared);
         sync_block();
-        if (thread == 0) {
-            for (int i = 1; i < WARPS; i++) total += warp_totals[i];
-            statuses[tile].total = total;
+
+        const u32 slot = Tile::slot(thread_index() * STEPS);
+        Map own = Run(estimator, shared, slot).map();
+#pragma unroll
+        for (u32 i = RUN; i < STEPS; i += RUN) own = own.then(Run(estimator, shared, slot + i).map());
+
+        const Joined<Map> joined = join_threads(own, threads);
+        if (args.scratch) tile_carry = join_tiles(grid.entries(band, 0), tile, joined.all, threads);
+        double carry = joined.before(tile_carry);
+        tile_carry = joined.all(tile_carry);
+
+        const u32 counted = Estimator::HAS_GRAD_GAMMA ? grid.steps_with_predecessor(tile) : 0;
+#pragma unroll 2
+        for (u32 i = 0; i < STEPS; i += RUN) {
+            const T share = Run(estimator, shared, slot + i).finish(carry, counted >> i);
+            if (Estimator::HAS_GRAD_GAMMA) grad_gamma += share;
+        }
+        sync_block();
+
+        // A thread loads the next tile into the slots that it stores from, so no barrier follows.
+        Tile(args, grid.first_row(band), grid.first_step(tile)).store(shared);
+        if (args.scratch || tile == grid.tiles - 1) break;
+    }
+
+    if constexpr (Estimator::HAS_GRAD_GAMMA) {
+        // A plain sum is a scan too, which the row's last tile completes.
+        const Map total = join_threads(Map{grad_gamma, 1}, threads).all;
+        const double earlier = args.scratch ? join_tiles(grid.entries(band, 1), tile, total, threads) : 0;
+        if (tile == grid.tiles - 1 && grid.position() == 0 && grid.row(band) < args.rows) {
+            global(args.grad_gamma)[grid.row(band)] = total(earlier);
         }
     }
 }
 
-// After `long_rows`: a warp adds up each row's tiles, in a fixed order.
-KERNEL(BLOCK) sum_tiles(const Args args) {
-    const int lane = thread_index() % WARP;
-    const i64 row = block_index() * WARPS + thread_index() / WARP;
-    if (row >= args.rows) return;
-    const i64 tiles = divide_up(args.steps, BLOCK * TILE_STEPS_PER_THREAD);
-    double total = 0;
-    for (i64 i = lane; i < tiles; i += WARP) total += global(args.statuses)[row * tiles + i].total;
-    total = sum_warp(total, lane);
-    if (lane == 0) global(args.grad_gamma)[row] = total;
-}
+// Four blocks to a multiprocessor allow 64 registers, and three allow 80.
+#define KERNELS(name, Estimator)                                                          \
+    KERNEL(BLOCK, 4) name##_f32(const Args args) { scan<float, Estimator<float>>(args); } \
+    KERNEL(BLOCK, 3) name##_f64(const Args args) { scan<double, Estimator<double>>(args); }
 
-// Time-major: a lane keeps to one row, and the block's warps split time between them, so that a few
-// thousand rows are enough to fill the device.
-template <class T, template <class, class> class Estimator>
-static DEVICE void time_major(const Args& args) {
-    using C = Chunk<8, true>;
-    using E = Estimator<T, C>;
-    // Two sets take turns, so that one barrier a round is enough.
-    SHARED Map maps[2][WARPS][WARP];
-    SHARED double totals[WARPS][WARP];
-    const int lane = thread_index() % WARP, warp = thread_index() / WARP;
-    const i64 row = block_index() * WARP + lane;
-
-    const i64 rounds = divide_up(args.steps, WARPS * E::N);
-    double carry = 0, total = 0;
-#pragma nounroll
-    for (i64 round = 0; round < rounds; round++) {
-        const C chunk(args, row, (nth<E>(round, rounds) * WARPS + nth<E>(warp, WARPS)) * E::N);
-        const E steps(args, chunk);
-        maps[round % 2][warp][lane] = compose(steps);
-        sync_block();
-        double entering = 0;
-        for (int i = 0; i < WARPS; i++) {
-            if (i == warp) entering = carry;
-            carry = maps[round % 2][i][lane](carry);
-        }
-        total += finish(steps, args, chunk, entering);
-    }
-    if (args.grad_gamma) {
-        totals[warp][lane] = total;
-        sync_block();
-        if (warp == 0 && row < args.rows) {
-            for (int i = 1; i < WARPS; i++) total += totals[i][lane];
-            global(args.grad_gamma)[row] = total;
-        }
-    }
-}
-
-#define ENTRIES(shape, name, Estimator)                                                       \
-    KERNEL(BLOCK) shape##_##name##_f32(const Args args) { shape<float, Estimator>(args); } \
-    KERNEL(BLOCK) shape##_##name##_f64(const Args args) { shape<double, Estimator>(args); }
-#define SHAPE(shape) ENTRIES(shape, right, Right) ENTRIES(shape, left, Left) ENTRIES(shape, gae, Gae)
-
-SHAPE(short_rows)
-SHAPE(long_rows)
-SHAPE(time_major)
+KERNELS(sum, Sum)
+KERNELS(sum_grad, SumGrad)
+KERNELS(gae, Gae)
+KERNELS(masked_gae, MaskedGae)

@@ -19,8 +19,7 @@
 
 namespace {
 
-// More than a warp, so that a look-back can need more than one window.
-constexpr i64 RESIDENT_BLOCKS = 48;
+constexpr u32 RESIDENT_BLOCKS = 12;
 constexpr size_t STACK = 16 * 1024;
 
 struct Barrier {
@@ -49,14 +48,12 @@ struct Block {
     Kernel kernel;
     const Args& args;
     int threads;
-    // How many of the first resident blocks have yet to publish anything.
-    std::atomic<i64>& silent;
     std::unique_ptr<Fibre[]> fibres{new Fibre[threads]};
     std::vector<Warp> warps = std::vector<Warp>(threads / WARP);
     std::minstd_rand random{std::random_device{}()};
     Barrier barrier{};
     ucontext_t scheduler{};
-    i64 index = 0;
+    int index = 0;
     int thread = 0;
 
     void run();
@@ -99,7 +96,7 @@ void Block::run() {
         }
     }
     if (!std::all_of(&fibres[0], &fibres[0] + threads, [](const Fibre& f) { return f.done; })) {
-        std::fprintf(stderr, "emulator: block %lld waits at a barrier that not all reach\n", index);
+        std::fprintf(stderr, "emulator: block %d waits at a barrier that not all reach\n", index);
         std::abort();
     }
 }
@@ -130,47 +127,39 @@ void sleep_up_to(int microseconds) {
 
 }  // namespace
 
-int thread_index() { return block->thread; }
-i64 block_index() { return block->index; }
+u32 thread_index() { return block->thread; }
+u32 block_index() { return block->index; }
 void sync_block() { wait(block->barrier, block->threads); }
 
-double shuffle(double value, int from) {
-    return std::bit_cast<double>(exchange(std::bit_cast<i64>(value))[from]);
-}
-
-u32 ballot(bool vote) {
-    const i64* votes = exchange(vote);
-    u32 lanes = 0;
-    for (int lane = 0; lane < WARP; lane++) lanes |= u32(votes[lane]) << lane;
-    return lanes;
+double shuffle(double value, u32 from) {
+    return std::bit_cast<double>(exchange(std::bit_cast<i64>(value))[from % WARP]);
 }
 
 u32 fetch_increment(u32* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }
 
-u32 load_acquire(const u32* from) {
-    const u32 state = __atomic_load_n(from, __ATOMIC_ACQUIRE);
-    if (state == PENDING) sleep_up_to(500);
-    return state;
+Words load_relaxed(const Words* from) {
+    const Words words = {__atomic_load_n(&from->first, __ATOMIC_RELAXED),
+                         __atomic_load_n(&from->second, __ATOMIC_RELAXED)};
+    if (!words.first || !words.second) sleep_up_to(500);
+    return words;
 }
 
-// Left alone, a tile would seldom look further back than its neighbour. So the first carries are
-// held back until every resident block is looking, and all later ones come after random delays.
-void store_release(u32* to, u32 value) {
-    if (*to == PENDING) {
-        block->silent--;
-    } else {
-        while (block->silent > 0) sleep_up_to(5000);
+// The words come late and one by one, in either order, so that others have to wait and see half.
+void store_relaxed(Words* to, Words words) {
+    std::pair<u64*, u64> stores[] = {{&to->first, words.first}, {&to->second, words.second}};
+    std::shuffle(std::begin(stores), std::end(stores), block->random);
+    for (const auto& [word, value] : stores) {
+        sleep_up_to(200);
+        __atomic_store_n(word, value, __ATOMIC_RELAXED);
     }
-    sleep_up_to(2000);
-    __atomic_store_n(to, value, __ATOMIC_RELEASE);
 }
 
-void run_grid(Kernel kernel, const Args& args, i64 blocks, int threads) {
+void run_grid(Kernel kernel, const Args& args, u32 blocks, int threads) {
     // Only tiles that look back need to run beside each other.
-    const i64 residents = args.statuses ? std::min(blocks, RESIDENT_BLOCKS) : 1;
-    std::atomic<i64> unstarted = blocks, silent = residents;
+    const u32 residents = args.scratch ? std::min(blocks, RESIDENT_BLOCKS) : 1;
+    std::atomic<int> unstarted = blocks;
     const auto work = [&] {
-        Block resident{kernel, args, threads, silent};
+        Block resident{kernel, args, threads};
         block = &resident;
         // Last block first: nothing promises the order in which a device starts them.
         while ((resident.index = --unstarted) >= 0) resident.run();

@@ -5,4 +5,4 @@
 using Kernel = void (*)(Args);
 
 // Runs a launch to its end.
-void run_grid(Kernel kernel, const Args& args, i64 blocks, int threads);
+void run_grid(Kernel kernel, const Args& args, u32 blocks, int threads);

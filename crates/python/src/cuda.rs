@@ -1,13 +1,15 @@
-//! The CUDA kernels on torch's memory and streams.
+//! The CUDA kernels on torch's memory and streams. Only `stepwell.torch` calls this.
 //!
-//! Only `stepwell.torch` calls this. It passes the addresses of dense tensors of the stated dtype and
-//! size, on the queue's device, and outputs that it has just made. Torch's allocator reuses memory in
-//! the order of its stream, so they last until the work that is queued on that stream has run.
+//! # Safety
+//!
+//! Every function that takes a [`Call`] trusts it and the addresses beside it. The stream must be one
+//! of torch's on the kernels' device. Each address must be that of a dense tensor on that device,
+//! with the call's size and dtype, and outputs and scratch memory must be new. Torch's allocator
+//! reuses memory in the order of its stream, so they last until the queued work has run.
 #![allow(unsafe_code)]
 
 use std::ptr;
 
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 use stepwell::returns::cuda::{Device, Gamma, Layout, Slice, SliceMut, Steps, Stream};
 use stepwell::returns::{self, Float};
@@ -18,11 +20,165 @@ use crate::lifetime::Owned;
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Kernels>()?;
-    module.add_class::<Queue>()
+    module.add_function(wrap_pyfunction!(scratch_len, module)?)
+}
+
+/// The rows, the steps, and whether time comes first.
+#[derive(Clone, Copy, FromPyObject)]
+struct Shape(usize, usize, bool);
+
+impl Shape {
+    fn layout(self) -> Layout {
+        match self {
+            Self(rows, steps, true) => Layout::time_major(steps, rows),
+            Self(rows, steps, false) => Layout::time_contiguous(rows, steps),
+        }
+    }
+
+    fn rows(self) -> usize {
+        self.0
+    }
+
+    fn len(self) -> usize {
+        self.0 * self.1
+    }
+}
+
+#[pyfunction]
+fn scratch_len(shape: Shape) -> usize {
+    shape.layout().scratch_len()
+}
+
+/// What all operations have in common.
+#[derive(FromPyObject)]
+struct Call {
+    shape: Shape,
+    is_double: bool,
+    stream: usize,
+    /// The address of `scratch_len(shape)` doubles.
+    scratch: u64,
+}
+
+/// An operation with its addresses, for either dtype.
+#[derive(Clone, Copy)]
+enum Operation {
+    Cumsum {
+        right: bool,
+        gamma: Discount,
+        x: u64,
+        y: u64,
+    },
+    CumsumGrad {
+        right: bool,
+        gamma: Discount,
+        inputs: [u64; 2],
+        outputs: [u64; 2],
+    },
+    Gae {
+        gamma: f64,
+        lambda: f64,
+        inputs: [u64; 5],
+        has_discount: bool,
+        outputs: (u64, Option<u64>),
+    },
+    MaskedGae {
+        gamma: f64,
+        lambda: f64,
+        inputs: [u64; 3],
+        advantage: u64,
+    },
+}
+
+/// One γ, or the address of a double for each row.
+type Discount = (f64, Option<u64>);
+
+impl Operation {
+    /// # Safety
+    ///
+    /// See the module's documentation.
+    unsafe fn queue<F: Float>(self, stream: &mut Stream, shape: Shape) -> returns::Result<()> {
+        // SAFETY: the caller's promise, for each of these.
+        let (floats, flags, output, row_inputs, row_output) = unsafe {
+            (
+                |address| Slice::<F>::from_raw(address, shape.len()),
+                |address| Slice::<bool>::from_raw(address, shape.len()),
+                |address| SliceMut::<F>::from_raw(address, shape.len()),
+                |address| Slice::<f64>::from_raw(address, shape.rows()),
+                |address| SliceMut::<f64>::from_raw(address, shape.rows()),
+            )
+        };
+        let discount = |(shared, per_row): Discount| {
+            per_row.map_or(Gamma::from(shared), |address| row_inputs(address).into())
+        };
+        let layout = shape.layout();
+        match self {
+            Self::Cumsum { right, gamma, x, y } => {
+                let sum = match right {
+                    true => Stream::discounted_cumsum_right_into,
+                    false => Stream::discounted_cumsum_left_into,
+                };
+                sum(stream, floats(x), discount(gamma), layout, output(y))
+            }
+            Self::CumsumGrad { right, gamma, inputs, outputs: [grad_x, grad_gamma] } => {
+                let grad = match right {
+                    true => Stream::discounted_cumsum_right_grad_into,
+                    false => Stream::discounted_cumsum_left_grad_into,
+                };
+                let [grad_y, y] = inputs.map(floats);
+                let (grad_x, grad_gamma) = (output(grad_x), row_output(grad_gamma));
+                grad(stream, grad_y, y, discount(gamma), layout, grad_x, grad_gamma)
+            }
+            Self::Gae { gamma, lambda, inputs, has_discount, outputs: (advantage, returns) } => {
+                let [reward, value, next_value, ending, truncated] = inputs;
+                let [reward, value, next_value] = [reward, value, next_value].map(floats);
+                let (truncated, advantage) = (flags(truncated), output(advantage));
+                let steps = &match has_discount {
+                    true => {
+                        Steps::with_discount(reward, next_value, floats(ending), truncated, layout)
+                    }
+                    false => Steps::new(reward, next_value, flags(ending), truncated, layout),
+                };
+                match returns.map(output) {
+                    Some(returns) => {
+                        stream.gae_and_returns_into(steps, value, gamma, lambda, advantage, returns)
+                    }
+                    None => stream.gae_into(steps, value, gamma, lambda, advantage),
+                }
+            }
+            Self::MaskedGae { gamma, lambda, inputs: [reward, value, mask], advantage } => {
+                let (reward, value, mask) = (floats(reward), floats(value), flags(mask));
+                stream.masked_gae_into(
+                    reward,
+                    value,
+                    mask,
+                    gamma,
+                    lambda,
+                    layout,
+                    output(advantage),
+                )
+            }
+        }
+    }
 }
 
 #[pyclass(frozen, module = "stepwell._native.cuda")]
 struct Kernels(Owned<Device>);
+
+impl Kernels {
+    /// # Safety
+    ///
+    /// See the module's documentation.
+    unsafe fn launch(&self, py: Python<'_>, call: Call, operation: Operation) -> Result<()> {
+        let (device, shape) = (self.0.get()?, call.shape);
+        let queue = if call.is_double { Operation::queue::<f64> } else { Operation::queue::<f32> };
+        // SAFETY: the caller's promise. Torch keeps its streams to the end.
+        Ok(py.detach(|| unsafe {
+            let mut stream = device.stream_from_raw(ptr::with_exposed_provenance_mut(call.stream));
+            stream.use_scratch(SliceMut::from_raw(call.scratch, scratch_len(shape)));
+            queue(operation, &mut stream, shape)
+        })?)
+    }
+}
 
 #[pymethods]
 impl Kernels {
@@ -31,149 +187,61 @@ impl Kernels {
         Ok(Self(Owned::new(py.detach(|| Device::new(ordinal))?)))
     }
 
-    fn queue(&self, stream: usize) -> PyResult<Queue> {
-        // SAFETY: it is a stream of torch's on this device, and torch keeps those to the end.
-        let stream =
-            unsafe { self.0.get()?.stream_from_raw(ptr::with_exposed_provenance_mut(stream)) };
-        Ok(Queue(Owned::new(Mutex::new(stream))))
-    }
-}
-
-/// The dtype and the size of every tensor in a call.
-#[derive(Clone, Copy, FromPyObject)]
-struct Shape {
-    is_double: bool,
-    rows: usize,
-    steps: usize,
-    time_major: bool,
-}
-
-impl Shape {
-    fn layout(self) -> Layout {
-        match self.time_major {
-            true => Layout::time_major(self.steps, self.rows),
-            false => Layout::time_contiguous(self.rows, self.steps),
-        }
-    }
-
-    fn input<T>(self, address: u64) -> Slice<'static, T> {
-        // SAFETY: see the module's documentation.
-        unsafe { Slice::from_raw(address, self.rows * self.steps) }
-    }
-
-    fn output<T>(self, address: u64) -> SliceMut<'static, T> {
-        // SAFETY: see the module's documentation.
-        unsafe { SliceMut::from_raw(address, self.rows * self.steps) }
-    }
-
-    fn per_row(self) -> Self {
-        Self { steps: 1, ..self }
-    }
-
-    /// One γ, or the address of one for each row.
-    fn gamma(self, (shared, per_row): (f64, Option<u64>)) -> Gamma<'static> {
-        per_row.map_or(shared.into(), |address| self.per_row().input::<f64>(address).into())
-    }
-
-    fn cumsum<F: Float>(
-        self,
-        stream: &mut Stream,
-        right: bool,
-        gamma: Gamma<'_>,
-        [x, y]: [u64; 2],
-    ) -> returns::Result<()> {
-        let (x, y) = (self.input::<F>(x), self.output::<F>(y));
-        match right {
-            true => stream.discounted_cumsum_right_into(x, gamma, self.layout(), y),
-            false => stream.discounted_cumsum_left_into(x, gamma, self.layout(), y),
-        }
-    }
-
-    fn grad<F: Float>(
-        self,
-        stream: &mut Stream,
-        right: bool,
-        gamma: Gamma<'_>,
-        at: [u64; 4],
-    ) -> returns::Result<()> {
-        let (grad_y, y, layout) = (self.input::<F>(at[0]), self.input::<F>(at[1]), self.layout());
-        let (grad_x, rows) = (self.output::<F>(at[2]), self.per_row().output::<f64>(at[3]));
-        match right {
-            true => {
-                stream.discounted_cumsum_right_grad_into(grad_y, y, gamma, layout, grad_x, rows)
-            }
-            false => {
-                stream.discounted_cumsum_left_grad_into(grad_y, y, gamma, layout, grad_x, rows)
-            }
-        }
-    }
-
-    fn gae<F: Float>(
-        self,
-        stream: &mut Stream,
-        gamma: f64,
-        lambda: f64,
-        at: [u64; 6],
-    ) -> returns::Result<()> {
-        let [reward, value, next_value] = [0, 1, 2].map(|which| self.input::<F>(at[which]));
-        let [terminated, truncated] = [3, 4].map(|which| self.input::<bool>(at[which]));
-        let steps = Steps::new(reward, next_value, terminated, truncated, self.layout());
-        stream.gae_into(&steps, value, gamma, lambda, self.output::<F>(at[5]))
-    }
-}
-
-#[pyclass(frozen, module = "stepwell._native.cuda")]
-struct Queue(Owned<Mutex<Stream>>);
-
-impl Queue {
-    fn launch(
+    unsafe fn cumsum(
         &self,
         py: Python<'_>,
-        work: impl FnOnce(&mut Stream) -> returns::Result<()> + Send,
-    ) -> Result<()> {
-        let stream = self.0.get()?;
-        Ok(py.detach(|| work(&mut stream.lock()))?)
-    }
-}
-
-#[pymethods]
-impl Queue {
-    /// `at` is `x` and `y`.
-    fn cumsum(
-        &self,
-        py: Python<'_>,
-        shape: Shape,
+        call: Call,
         right: bool,
-        gamma: (f64, Option<u64>),
-        at: [u64; 2],
+        gamma: Discount,
+        x: u64,
+        y: u64,
     ) -> Result<()> {
-        let typed = if shape.is_double { Shape::cumsum::<f64> } else { Shape::cumsum::<f32> };
-        self.launch(py, |stream| typed(shape, stream, right, shape.gamma(gamma), at))
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(py, call, Operation::Cumsum { right, gamma, x, y }) }
     }
 
-    /// `at` is `grad_y`, `y`, `grad_x` and `grad_gamma`.
-    fn cumsum_grad(
+    /// `inputs` are `grad_y` and `y`, and `outputs` are `grad_x` and `grad_gamma`.
+    unsafe fn cumsum_grad(
         &self,
         py: Python<'_>,
-        shape: Shape,
+        call: Call,
         right: bool,
-        gamma: (f64, Option<u64>),
-        at: [u64; 4],
+        gamma: Discount,
+        inputs: [u64; 2],
+        outputs: [u64; 2],
     ) -> Result<()> {
-        let typed = if shape.is_double { Shape::grad::<f64> } else { Shape::grad::<f32> };
-        self.launch(py, |stream| typed(shape, stream, right, shape.gamma(gamma), at))
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(py, call, Operation::CumsumGrad { right, gamma, inputs, outputs }) }
     }
 
-    /// `at` is `reward`, `value`, `next_value`, `terminated`, `truncated` and `advantage`.
-    fn gae(
+    /// `inputs` are `reward`, `value`, `next_value`, `terminated` or `discount`, and `truncated`.
+    /// `outputs` are the advantage, and perhaps the returns.
+    unsafe fn gae(
         &self,
         py: Python<'_>,
-        shape: Shape,
-        gamma: f64,
-        lambda: f64,
-        at: [u64; 6],
+        call: Call,
+        decays: (f64, f64),
+        inputs: [u64; 5],
+        has_discount: bool,
+        outputs: (u64, Option<u64>),
     ) -> Result<()> {
-        let typed = if shape.is_double { Shape::gae::<f64> } else { Shape::gae::<f32> };
-        self.launch(py, |stream| typed(shape, stream, gamma, lambda, at))
+        let (gamma, lambda) = decays;
+        let operation = Operation::Gae { gamma, lambda, inputs, has_discount, outputs };
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(py, call, operation) }
+    }
+
+    /// `inputs` are `reward`, `value` and `mask`.
+    unsafe fn masked_gae(
+        &self,
+        py: Python<'_>,
+        call: Call,
+        decays: (f64, f64),
+        inputs: [u64; 3],
+        advantage: u64,
+    ) -> Result<()> {
+        let (gamma, lambda) = decays;
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(py, call, Operation::MaskedGae { gamma, lambda, inputs, advantage }) }
     }
 }

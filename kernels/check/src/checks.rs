@@ -38,13 +38,22 @@ pub(crate) fn poisoned<F: Float>(stream: &Stream, len: usize) -> Result<Buffer<F
     Ok(stream.upload(&vec![F::rounded(f64::NAN); len])?)
 }
 
-pub(crate) fn compare<'a, F: Float>(
+/// The error that a result of type `F` may have, relative to the size of the numbers around it.
+fn precision<F>() -> f64 {
+    if size_of::<F>() == 4 { 5e-6 } else { 1e-10 }
+}
+
+/// The root mean square, or 1 if that is more.
+fn typical_size(array: &ArrayRef2<f64>) -> f64 {
+    (array.fold(0.0, |sum, x| sum + x * x) / array.len() as f64).sqrt().max(1.0)
+}
+
+pub(crate) fn compare<F: Float>(
     stream: &Stream,
     got: &Buffer<F>,
-    expected: impl IntoIterator<Item = &'a f64>,
+    expected: &ArrayRef2<f64>,
 ) -> Result<()> {
-    let bound = if size_of::<F>() == 4 { 1e-5 } else { 1e-9 };
-    compare_within(stream, got, expected, bound)
+    compare_within(stream, got, expected, precision::<F>() * typical_size(expected))
 }
 
 pub(crate) fn compare_within<'a, F: Float>(
@@ -54,8 +63,7 @@ pub(crate) fn compare_within<'a, F: Float>(
     bound: f64,
 ) -> Result<()> {
     for (i, (got, want)) in stream.download(got)?.into_iter().zip(expected).enumerate() {
-        let error = (got.into() - want).abs();
-        ensure!(error <= bound * want.abs().max(1.0), "element {i} is {got}, not {want}");
+        ensure!((got.into() - want).abs() <= bound, "element {i} is {got}, not {want}");
     }
     Ok(())
 }
@@ -100,11 +108,43 @@ impl<F: Float> Rollout<F> {
     }
 }
 
+/// Masked GAE's inputs on the device, and its output as the CPU computes it.
+pub(crate) struct Responses<F> {
+    floats: [Buffer<F>; 2],
+    mask: Buffer<bool>,
+    layout: Layout,
+    expected: Array2<f64>,
+    output: Buffer<F>,
+}
+
+impl<F: Float> Responses<F> {
+    pub(crate) fn new(stream: &Stream, shape: Shape) -> Result<Self> {
+        let (reward, value) = (&shape.random(), &shape.random());
+        let mask = &Array2::from_shape_simple_fn(shape.0, || fastrand::f64() < 0.25);
+        Ok(Self {
+            floats: [upload(stream, reward)?, upload(stream, value)?],
+            mask: stream.upload(mask.as_slice().expect("it is row-major"))?,
+            layout: shape.layout(),
+            expected: cpu::masked_gae(reward, value, mask, GAMMA, LAMBDA, shape.1)?,
+            output: poisoned(stream, shape.len())?,
+        })
+    }
+
+    pub(crate) fn queue(&mut self, stream: &mut Stream) -> Result<()> {
+        let Self { floats: [reward, value], mask, layout, output, .. } = self;
+        Ok(stream.masked_gae_into(&*reward, &*value, &*mask, GAMMA, LAMBDA, *layout, output)?)
+    }
+
+    pub(crate) fn compare(&self, stream: &Stream) -> Result<()> {
+        compare(stream, &self.output, &self.expected).context("the masked advantage")
+    }
+}
+
 /// Returns how many shapes and types it checked.
 pub(crate) fn run(device: &Device, small: bool) -> Result<usize> {
-    let mut shapes = vec![(1, 1), (9, 127), (3, 2049), (2, 12_289), (67, 33)];
+    let mut shapes = vec![(1, 1), (9, 127), (2, 16_388), (67, 33), (600, 36)];
     if !small {
-        shapes.extend([(70_000, 3), (300, 8193), (1, 20_000_003), (3, 3_000_000)]);
+        shapes.extend([(70_000, 3), (300, 20_000), (300, 20_001), (1, 20_000_003), (3, 3_000_000)]);
     }
     let mut stream = device.stream()?;
     for &shape in &shapes {
@@ -143,7 +183,13 @@ fn check<F: Float>(stream: &mut Stream, shape: Shape) -> Result<()> {
     )?;
     let expected = cpu::discounted_cumsum_right_grad(&x, &y, &gammas, time)?;
     compare(stream, &grad_x, &expected.x).context("the gradient for x")?;
-    compare(stream, &grad_gamma, &expected.gamma_per_row).context("the gradient for gamma")?;
+    let size = typical_size(&expected.x) * (x.len_of(time) as f64).sqrt();
+    compare_within(stream, &grad_gamma, &expected.gamma_per_row, precision::<F>() * size)
+        .context("the gradient for gamma")?;
+
+    let mut responses = Responses::<F>::new(stream, shape)?;
+    responses.queue(stream)?;
+    responses.compare(stream)?;
 
     let mut rollout = Rollout::<F>::new(stream, shape, 1e-3)?;
     rollout.queue(stream)?;

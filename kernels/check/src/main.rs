@@ -8,6 +8,7 @@ mod timer;
 use anyhow::Result;
 use clap::Parser;
 use stepwell_cuda_forward as _;
+use stepwell_returns::SimdLevel;
 use stepwell_returns::cuda::Device;
 
 /// Checks stepwell's CUDA kernels against the CPU, then times them.
@@ -28,6 +29,7 @@ fn main() -> Result<()> {
     let seed = fastrand::u64(..);
     fastrand::seed(seed);
     println!("{}, seed {seed}", device.name());
-    println!("{} checks against the CPU passed.\n", checks::run(&device, args.small)?);
+    let (checks, level) = (checks::run(&device, args.small)?, SimdLevel::current().name());
+    println!("{checks} checks against the CPU, on {level}, passed.\n");
     rows::run(&device, args.small)
 }

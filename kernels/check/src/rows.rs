@@ -8,7 +8,7 @@ use ndarray::{Array2, Axis};
 use stepwell_returns as cpu;
 use stepwell_returns::cuda::{Buffer, Device};
 
-use crate::checks::{GAMMA, Rollout, Shape, compare, compare_within, poisoned, upload};
+use crate::checks::{GAMMA, Responses, Rollout, Shape, compare, compare_within, poisoned, upload};
 use crate::timer::{Timer, Times};
 
 /// How many times as long as a device copy of as many bytes a large scan may take.
@@ -21,7 +21,9 @@ pub(crate) fn run(device: &Device, small: bool) -> Result<()> {
     println!("| --- | --- | --- | --- | --- | --- | --- | --- |");
     cumsum(timer, size((1, 1 << 28), (1, 9000)), true)?;
     cumsum(timer, size((4096, 65_536), (2, 4096)), true)?;
-    gae(timer, size((1024, 65_536), (16, 64)))?;
+    gae(timer, size((1024, 65_536), (16, 64)), Some(TARGET))?;
+    gae(timer, size((2048, 64), (200, 4)), None)?;
+    masked_gae(timer, size((512, 8192), (4, 64)))?;
     cumsum(timer, size((1, 100_000), (1, 100)), false)
 }
 
@@ -105,12 +107,22 @@ fn against_cpu(name: &str, ours: Times, x: &Array2<f32>) {
     print(name, ours, cpu::SimdLevel::current().name(), simd, None);
 }
 
-fn gae(timer: &mut Timer, (steps, rows): (usize, usize)) -> Result<()> {
+fn gae(timer: &mut Timer, (steps, rows): (usize, usize), target: Option<f64>) -> Result<()> {
     let (name, shape) = (&format!("cuda/gae_{steps}x{rows}"), Shape((steps, rows), Axis(0)));
     let mut rollout = Rollout::<f32>::new(&timer.stream, shape, 0.01)?;
     let ours = timer.time(|stream| rollout.queue(stream))?;
     rollout.compare(&timer.stream).with_context(|| name.clone())?;
     // Three floats and two flags in, two floats out.
-    print(name, ours, "a device copy", timer.time_copy(22 * shape.len())?[1], Some(TARGET));
+    print(name, ours, "a device copy", timer.time_copy(22 * shape.len())?[1], target);
+    Ok(())
+}
+
+fn masked_gae(timer: &mut Timer, (rows, steps): (usize, usize)) -> Result<()> {
+    let (name, shape) = (&format!("cuda/masked_gae_{rows}x{steps}"), Shape((rows, steps), Axis(1)));
+    let mut responses = Responses::<f32>::new(&timer.stream, shape)?;
+    let ours = timer.time(|stream| responses.queue(stream))?;
+    responses.compare(&timer.stream).with_context(|| name.clone())?;
+    // Two floats and a flag in, one float out.
+    print(name, ours, "a device copy", timer.time_copy(13 * shape.len())?[1], None);
     Ok(())
 }

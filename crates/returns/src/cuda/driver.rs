@@ -12,7 +12,7 @@ use cust::module::Module;
 use cust::stream::StreamFlags;
 use cust::sys::{self, CUcontext, CUresult};
 
-use super::memory::Buffer;
+use super::memory::{Buffer, SliceMut};
 use crate::error::{Error, Result};
 
 const PTX: &str = include_str!("scan.ptx");
@@ -156,8 +156,15 @@ impl Device {
 pub struct Stream {
     pub(super) raw: sys::CUstream,
     owned: Option<cust::stream::Stream>,
-    pub(super) scratch: Option<Buffer<f64>>,
+    pub(super) scratch: Option<Scratch>,
     pub(super) device: Device,
+}
+
+/// Where the blocks that share a row leave each other their carries.
+#[derive(Debug)]
+pub(super) enum Scratch {
+    Own(Buffer<f64>),
+    Borrowed(SliceMut<'static, f64>),
 }
 
 // SAFETY: the driver lets any thread use a stream, and each call enters the context itself.

@@ -3,8 +3,10 @@
 use ndarray::{Array, Array1, ArrayRef, ArrayView, AsArray, Axis, Dimension};
 
 use super::driver::{Device, Stream};
+use super::launch::Direction;
+use super::layout::Layout;
 use super::memory::{Buffer, Plain};
-use super::ops::{self, LEFT, Layout, RIGHT};
+use super::ops;
 use crate::cumsum::{CumsumGrad, Gamma, Rates};
 use crate::error::{Result, check_axis, check_shape};
 use crate::float::Float;
@@ -27,7 +29,7 @@ impl Device {
         gamma: impl Into<Gamma<'g>>,
         time: Axis,
     ) -> Result<Array<F, D>> {
-        self.sum(RIGHT, x.into(), gamma.into(), time)
+        self.sum(Direction::Backward, x.into(), gamma.into(), time)
     }
 
     /// [`crate::discounted_cumsum_left`] on this device.
@@ -37,7 +39,7 @@ impl Device {
         gamma: impl Into<Gamma<'g>>,
         time: Axis,
     ) -> Result<Array<F, D>> {
-        self.sum(LEFT, x.into(), gamma.into(), time)
+        self.sum(Direction::Forward, x.into(), gamma.into(), time)
     }
 
     /// [`crate::discounted_cumsum_right_grad`] on this device.
@@ -48,7 +50,7 @@ impl Device {
         gamma: impl Into<Gamma<'g>>,
         time: Axis,
     ) -> Result<CumsumGrad<F, D>> {
-        self.grad(LEFT, grad_y.into(), y.into(), gamma.into(), time)
+        self.grad(Direction::Forward, grad_y.into(), y.into(), gamma.into(), time)
     }
 
     /// [`crate::discounted_cumsum_left_grad`] on this device.
@@ -59,7 +61,7 @@ impl Device {
         gamma: impl Into<Gamma<'g>>,
         time: Axis,
     ) -> Result<CumsumGrad<F, D>> {
-        self.grad(RIGHT, grad_y.into(), y.into(), gamma.into(), time)
+        self.grad(Direction::Backward, grad_y.into(), y.into(), gamma.into(), time)
     }
 
     /// [`crate::gae_and_returns`] on this device.
@@ -98,9 +100,37 @@ impl Device {
         Ok((trip.fetch(&advantage)?, trip.fetch(&returns)?))
     }
 
+    /// [`crate::masked_gae`] on this device.
+    pub fn masked_gae<'a, F: Float, D: Dimension>(
+        &self,
+        reward: impl AsArray<'a, F, D>,
+        value: impl AsArray<'a, F, D>,
+        mask: impl AsArray<'a, bool, D>,
+        gamma: f64,
+        lambda: f64,
+        time: Axis,
+    ) -> Result<Array<F, D>> {
+        let reward = reward.into();
+        let mut trip = Trip::new(self, &reward, time)?;
+        let reward = trip.send("reward", &reward)?;
+        let value = trip.send("value", &value.into())?;
+        let mask = trip.send("mask", &mask.into())?;
+        let (mut advantage, layout) = (trip.output()?, trip.layout);
+        trip.stream.masked_gae_into(
+            &reward,
+            &value,
+            &mask,
+            gamma,
+            lambda,
+            layout,
+            &mut advantage,
+        )?;
+        trip.fetch(&advantage)
+    }
+
     fn sum<F: Float, D: Dimension>(
         &self,
-        direction: &str,
+        direction: Direction,
         x: ArrayView<'_, F, D>,
         gamma: Gamma<'_>,
         time: Axis,
@@ -114,7 +144,7 @@ impl Device {
 
     fn grad<F: Float, D: Dimension>(
         &self,
-        direction: &str,
+        direction: Direction,
         grad_y: ArrayView<'_, F, D>,
         y: ArrayView<'_, F, D>,
         gamma: Gamma<'_>,

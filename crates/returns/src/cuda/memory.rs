@@ -88,6 +88,11 @@ impl<T> Slice<'_, T> {
         Self { address, len, ordinal: None, borrow: PhantomData }
     }
 
+    /// The first `len` elements, or all if there are fewer.
+    pub(super) fn take(&self, len: usize) -> Self {
+        Self { len: len.min(self.len), ..*self }
+    }
+
     /// The address, if this is `len` elements that `stream` can reach.
     pub(super) fn address(
         &self,
@@ -133,8 +138,9 @@ impl<'a, T> From<&'a mut Buffer<T>> for SliceMut<'a, T> {
 impl Stream {
     /// A new buffer of zeros, or of `false`.
     pub fn zeros<T: Plain>(&self, len: usize) -> Result<Buffer<T>> {
-        let mut buffer = self.allocate(len)?;
-        self.clear(&mut buffer, len)?;
+        let (buffer, _context) = (self.allocate(len)?, self.device.enter()?);
+        // SAFETY: those are the buffer's bytes.
+        unsafe { self.clear(buffer.address, len * size_of::<T>())? };
         Ok(buffer)
     }
 
@@ -186,15 +192,16 @@ impl Stream {
         Ok(Buffer { address, len, device: self.device.clone(), element: PhantomData })
     }
 
-    /// Queues the zeroing of the first `len` elements.
-    pub(super) fn clear<T: Plain>(&self, buffer: &mut Buffer<T>, len: usize) -> Result<()> {
-        let (_context, bytes) = (self.device.enter()?, len.min(buffer.len) * size_of::<T>());
+    /// Queues the zeroing of some bytes. The device's context must be current.
+    ///
+    /// # Safety
+    ///
+    /// They must be device memory that this stream may write.
+    pub(super) unsafe fn clear(&self, address: u64, bytes: usize) -> Result<()> {
         if bytes == 0 {
             return Ok(());
         }
-        // SAFETY: the bytes lie inside the buffer.
-        check("zero device memory", unsafe {
-            sys::cuMemsetD8Async(buffer.address, 0, bytes, self.raw)
-        })
+        // SAFETY: the caller's promise.
+        check("zero device memory", unsafe { sys::cuMemsetD8Async(address, 0, bytes, self.raw) })
     }
 }

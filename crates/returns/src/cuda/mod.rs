@@ -1,6 +1,4 @@
-//! Cumulative sums, their gradients, and GAE on a CUDA device.
-//!
-//! Tested under emulation, not yet on a GPU.
+//! Cumulative sums, their gradients, GAE and masked GAE on a CUDA device.
 //!
 //! The methods of [`Stream`] work on device memory and return before the work is done. Those of
 //! [`Device`] take and return ndarray arrays; their two copies are likely to cost more than the
@@ -22,15 +20,18 @@
 //! # Ok::<(), Error>(())
 //! ```
 //!
-//! All arithmetic is `f64`, rounded once on the way out. Results agree with the CPU's to rounding,
-//! and have the same bits on every run.
+//! As on the CPU, a few steps at a time are summed in the data's type, and γ, λ and every carry are
+//! `f64`. Results agree with the CPU's to rounding, and have the same bits on every run.
 
 mod driver;
 mod host;
 mod launch;
+mod layout;
 mod memory;
 mod ops;
+mod plan;
 
 pub use self::driver::{Device, Stream};
+pub use self::layout::Layout;
 pub use self::memory::{Buffer, Plain, Slice, SliceMut};
-pub use self::ops::{Gamma, Layout, Steps};
+pub use self::ops::{Gamma, Steps};

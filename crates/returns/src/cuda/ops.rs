@@ -1,35 +1,12 @@
 //! The operations on device memory.
 
 use super::driver::Stream;
-use super::launch::Args;
+use super::launch::{Direction, Operands};
+use super::layout::Layout;
 use super::memory::{Buffer, Slice, SliceMut};
+use super::plan::Estimator;
 use crate::error::{Result, check_unit};
 use crate::float::Float;
-
-/// The shape of every array in a call: dense, with a row for each sequence in time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
-    pub(super) rows: usize,
-    pub(super) steps: usize,
-    pub(super) time_major: bool,
-}
-
-impl Layout {
-    /// `[rows, steps]`
-    pub fn time_contiguous(rows: usize, steps: usize) -> Self {
-        Self { rows, steps, time_major: false }
-    }
-
-    /// `[steps, rows]`
-    pub fn time_major(steps: usize, rows: usize) -> Self {
-        Self { rows, steps, time_major: true }
-    }
-
-    /// Saturating gives a length that no array has.
-    pub(super) fn len(self) -> usize {
-        self.rows.saturating_mul(self.steps)
-    }
-}
 
 /// The discount of a cumulative sum: an `f64`, or device memory with one a row.
 ///
@@ -102,10 +79,6 @@ impl<'a, F: Float> Steps<'a, F> {
     }
 }
 
-/// The direction of a scan, by its name in the kernels.
-pub(super) const RIGHT: &str = "right";
-pub(super) const LEFT: &str = "left";
-
 impl Stream {
     /// Queues [`crate::discounted_cumsum_right_into`].
     pub fn discounted_cumsum_right_into<'a, F: Float>(
@@ -115,7 +88,7 @@ impl Stream {
         layout: Layout,
         y: impl Into<SliceMut<'a, F>>,
     ) -> Result<()> {
-        self.sum(RIGHT, x.into(), gamma.into(), layout, y.into())
+        self.sum(Direction::Backward, x.into(), gamma.into(), layout, y.into())
     }
 
     /// Queues [`crate::discounted_cumsum_left_into`].
@@ -126,7 +99,7 @@ impl Stream {
         layout: Layout,
         y: impl Into<SliceMut<'a, F>>,
     ) -> Result<()> {
-        self.sum(LEFT, x.into(), gamma.into(), layout, y.into())
+        self.sum(Direction::Forward, x.into(), gamma.into(), layout, y.into())
     }
 
     /// Queues [`crate::discounted_cumsum_right_grad_into`]. `grad_gamma` gets one number a row.
@@ -140,7 +113,14 @@ impl Stream {
         grad_gamma: impl Into<SliceMut<'a, f64>>,
     ) -> Result<()> {
         let inputs = [grad_y.into(), y.into()];
-        self.grad(LEFT, inputs, gamma.into(), layout, grad_x.into(), grad_gamma.into())
+        self.grad(
+            Direction::Forward,
+            inputs,
+            gamma.into(),
+            layout,
+            grad_x.into(),
+            grad_gamma.into(),
+        )
     }
 
     /// Queues [`crate::discounted_cumsum_left_grad_into`]. `grad_gamma` gets one number a row.
@@ -154,7 +134,14 @@ impl Stream {
         grad_gamma: impl Into<SliceMut<'a, f64>>,
     ) -> Result<()> {
         let inputs = [grad_y.into(), y.into()];
-        self.grad(RIGHT, inputs, gamma.into(), layout, grad_x.into(), grad_gamma.into())
+        self.grad(
+            Direction::Backward,
+            inputs,
+            gamma.into(),
+            layout,
+            grad_x.into(),
+            grad_gamma.into(),
+        )
     }
 
     /// Queues [`crate::gae_into`], as one launch.
@@ -182,42 +169,68 @@ impl Stream {
         self.gae(steps, value.into(), gamma, lambda, advantage.into(), Some(returns.into()))
     }
 
-    fn with_gamma(&self, gamma: Gamma<'_>, layout: Layout) -> Result<Args> {
+    /// Queues [`crate::masked_gae_into`], as one launch.
+    #[expect(clippy::too_many_arguments, reason = "they are those of the CPU's function")]
+    pub fn masked_gae_into<'a, F: Float>(
+        &mut self,
+        reward: impl Into<Slice<'a, F>>,
+        value: impl Into<Slice<'a, F>>,
+        mask: impl Into<Slice<'a, bool>>,
+        gamma: f64,
+        lambda: f64,
+        layout: Layout,
+        advantage: impl Into<SliceMut<'a, F>>,
+    ) -> Result<()> {
+        let len = layout.len();
+        let mut operands = Operands { lambda, ..self.with_gamma(gamma.into(), layout)? };
+        check_unit("lambda", lambda)?;
+        operands.floats[0] = reward.into().address("reward", len, self)?;
+        operands.floats[1] = value.into().address("value", len, self)?;
+        operands.flags[0] = mask.into().address("mask", len, self)?;
+        operands.outputs[0] = advantage.into().0.address("advantage", len, self)?;
+        self.scan::<F>(Estimator::MaskedGae, Direction::Backward, layout, operands)
+    }
+
+    fn with_gamma(&self, gamma: Gamma<'_>, layout: Layout) -> Result<Operands> {
         check_unit("gamma", gamma.shared)?;
         let per_row = gamma.per_row.map(|per_row| per_row.address("gamma", layout.rows, self));
-        Ok(Args { gamma: gamma.shared, row_gammas: per_row.unwrap_or(Ok(0))?, ..Args::default() })
+        Ok(Operands {
+            gamma: gamma.shared,
+            row_gammas: per_row.unwrap_or(Ok(0))?,
+            ..Operands::default()
+        })
     }
 
     pub(super) fn sum<F: Float>(
         &mut self,
-        direction: &str,
+        direction: Direction,
         x: Slice<'_, F>,
         gamma: Gamma<'_>,
         layout: Layout,
         y: SliceMut<'_, F>,
     ) -> Result<()> {
-        let mut args = self.with_gamma(gamma, layout)?;
-        args.inputs[0] = x.address("x", layout.len(), self)?;
-        args.outputs[0] = y.0.address("y", layout.len(), self)?;
-        self.scan::<F>(direction, layout, args)
+        let mut operands = self.with_gamma(gamma, layout)?;
+        operands.floats[0] = x.address("x", layout.len(), self)?;
+        operands.outputs[0] = y.0.address("y", layout.len(), self)?;
+        self.scan::<F>(Estimator::Sum, direction, layout, operands)
     }
 
     /// `direction` is the opposite of the forward pass's.
     pub(super) fn grad<F: Float>(
         &mut self,
-        direction: &str,
+        direction: Direction,
         [grad_y, y]: [Slice<'_, F>; 2],
         gamma: Gamma<'_>,
         layout: Layout,
         grad_x: SliceMut<'_, F>,
         grad_gamma: SliceMut<'_, f64>,
     ) -> Result<()> {
-        let mut args = self.with_gamma(gamma, layout)?;
-        args.inputs[0] = grad_y.address("grad_y", layout.len(), self)?;
-        args.inputs[1] = y.address("y", layout.len(), self)?;
-        args.outputs[0] = grad_x.0.address("grad_x", layout.len(), self)?;
-        args.grad_gamma = grad_gamma.0.address("grad_gamma", layout.rows, self)?;
-        self.scan::<F>(direction, layout, args)
+        let mut operands = self.with_gamma(gamma, layout)?;
+        operands.floats[0] = grad_y.address("grad_y", layout.len(), self)?;
+        operands.floats[1] = y.address("y", layout.len(), self)?;
+        operands.outputs[0] = grad_x.0.address("grad_x", layout.len(), self)?;
+        operands.grad_gamma = grad_gamma.0.address("grad_gamma", layout.rows, self)?;
+        self.scan::<F>(Estimator::SumGrad, direction, layout, operands)
     }
 
     fn gae<F: Float>(
@@ -230,22 +243,24 @@ impl Stream {
         returns: Option<SliceMut<'_, F>>,
     ) -> Result<()> {
         let len = steps.layout.len();
-        let mut args = Args { lambda, ..self.with_gamma(gamma.into(), steps.layout)? };
+        let mut operands = Operands { lambda, ..self.with_gamma(gamma.into(), steps.layout)? };
         check_unit("lambda", lambda)?;
-        args.inputs[0] = steps.reward.address("reward", len, self)?;
-        args.inputs[1] = value.address("value", len, self)?;
-        args.inputs[2] = steps.next_value.address("next_value", len, self)?;
+        operands.floats[0] = steps.reward.address("reward", len, self)?;
+        operands.floats[1] = value.address("value", len, self)?;
+        operands.floats[2] = steps.next_value.address("next_value", len, self)?;
         match steps.termination {
             Termination::Flags(flags) => {
-                args.terminated = flags.address("terminated", len, self)?
+                operands.flags[0] = flags.address("terminated", len, self)?
             }
-            Termination::Discount(each) => args.inputs[3] = each.address("discount", len, self)?,
+            Termination::Discount(each) => {
+                operands.floats[3] = each.address("discount", len, self)?
+            }
         }
-        args.truncated = steps.truncated.address("truncated", len, self)?;
-        args.outputs[0] = advantage.0.address("advantage", len, self)?;
+        operands.flags[1] = steps.truncated.address("truncated", len, self)?;
+        operands.outputs[0] = advantage.0.address("advantage", len, self)?;
         if let Some(returns) = returns {
-            args.outputs[1] = returns.0.address("returns", len, self)?;
+            operands.outputs[1] = returns.0.address("returns", len, self)?;
         }
-        self.scan::<F>("gae", steps.layout, args)
+        self.scan::<F>(Estimator::Gae, Direction::Backward, steps.layout, operands)
     }
 }

@@ -25,8 +25,8 @@ pub(crate) fn required() -> bool {
     std::env::var_os("STEPWELL_REQUIRE_CUDA").is_some()
 }
 
-fn long_rows(is_f32: bool) -> Option<Path> {
-    Some(Path { backend: Backend::Cuda(device()?), layout: Layout::TimeContiguous, is_f32 })
+fn path(layout: Layout, is_f32: bool) -> Option<Path> {
+    Some(Path { backend: Backend::Cuda(device()?), layout, is_f32 })
 }
 
 #[test]
@@ -39,34 +39,51 @@ fn a_missing_device_is_an_error_that_says_so() {
     assert!(message.starts_with(&format!("no CUDA device 4096: {reason}")), "{message}");
 }
 
+/// Checks every operation with a γ so near 1 that a carry matters many tiles later.
+fn check_carries(layout: Layout, is_f32: bool, shape: (usize, usize)) {
+    let Some(path) = path(layout, is_f32) else { return };
+    let plain = Case { gamma: 0.999, lambda: 1.0, ..Case::random(0, shape, 1e-4) };
+    for case in [plain.clone(), plain.varying()] {
+        for op in SUMS.into_iter().chain([Op::Gae, Op::MaskedGae]) {
+            path.check(op, &case, &case.expected(op));
+        }
+    }
+}
+
+/// A time-contiguous tile has 1,024 to 8,192 steps, by the operation and the type.
 #[test]
 fn carries_cross_the_seams_between_tiles() {
-    for (i, steps) in [2048, 2049, 4095, 4096, 4097, 12_301].into_iter().enumerate() {
-        let Some(path) = long_rows(i % 2 == 0) else { return };
-        let plain = Case { gamma: 0.9999, lambda: 1.0, ..Case::random(0, (steps, 3), 1e-4) };
-        for case in [plain.clone(), plain.varying()] {
-            SUMS.into_iter()
-                .chain([Op::Gae])
-                .for_each(|op| path.check(op, &case, &case.expected(op)));
-        }
+    for (i, steps) in [2048, 2049, 8191, 8192, 16_388].into_iter().enumerate() {
+        check_carries(Layout::TimeContiguous, i % 2 == 0, (steps, 2));
+    }
+}
+
+/// A time-major tile has 32 rows and 32 to 256 steps. Over 64 of them, a look-back has three levels.
+#[test]
+fn carries_cross_the_seams_of_a_time_major_rollout() {
+    for (is_f32, shape) in [(true, (800, 36)), (true, (513, 3)), (false, (2100, 2))] {
+        check_carries(Layout::TimeMajor, is_f32, shape);
     }
 }
 
 #[test]
 fn a_nan_does_not_cross_an_end_in_another_tile() {
-    let Some(path) = long_rows(true) else { return };
-    let mut case = Case::random(0, (13_000, 4), 0.0);
-    for (row, end) in [10, 4095, 4096, 9000].into_iter().enumerate() {
+    let mut case = Case::random(0, (6200, 4), 0.0);
+    for (row, end) in [10, 2047, 2048, 5000].into_iter().enumerate() {
         case.truncated[(end, row)] = true;
-        case.reward[(12_900, row)] = f64::NAN;
+        // Its complement, which is what a tile publishes, has no bit set.
+        case.reward[(6190, row)] = f64::from_bits(u64::MAX);
     }
-    path.check(Op::Gae, &case, &case.expected(Op::Gae));
+    for (layout, is_f32) in [(Layout::TimeContiguous, false), (Layout::TimeMajor, true)] {
+        let Some(path) = path(layout, is_f32) else { return };
+        path.check(Op::Gae, &case, &case.expected(Op::Gae));
+    }
 }
 
 #[test]
 fn a_long_row_has_the_same_bits_on_every_run() {
-    let Some(path) = long_rows(false) else { return };
-    let case = Case { gamma: 0.99999, ..Case::random(0, (70 * 4096, 1), 0.0) };
+    let Some(path) = path(Layout::TimeContiguous, false) else { return };
+    let case = Case { gamma: 0.99999, ..Case::random(0, (70 * 2048, 1), 0.0) };
     let op = Op::Grad { right: false };
     path.check(op, &case, &case.expected(op));
     let first = path.run(op, &case);
@@ -90,7 +107,7 @@ fn any_axis_may_be_time() {
 fn borrowed_memory_and_streams_work_from_any_thread() {
     let Some(device) = device() else { return };
     let owner = device.stream().unwrap();
-    let (x, y) = (owner.upload(&[1.0f32; 9000]).unwrap(), owner.zeros::<f32>(9000).unwrap());
+    let (x, y) = (owner.upload(&[1.0f32; 90_000]).unwrap(), owner.zeros::<f32>(90_000).unwrap());
     // SAFETY: `owner` outlives it.
     let mut stream = unsafe { device.stream_from_raw(owner.as_raw()) };
     // The scratch memory is reused, and then has to grow.
@@ -103,9 +120,30 @@ fn borrowed_memory_and_streams_work_from_any_thread() {
             .discounted_cumsum_left_into(x, 1.0, cuda::Layout::time_contiguous(1, len), y)
             .unwrap();
     };
-    std::thread::scope(|scope| scope.spawn(|| [3000, 3000, 8998].map(&mut sum)).join()).unwrap();
-    let expected: Vec<_> = (0..9000).map(|t| (t % 8999) as f32).collect();
+    std::thread::scope(|scope| scope.spawn(|| [20_000, 20_000, 89_996].map(&mut sum)).join())
+        .unwrap();
+    let expected: Vec<_> = (0..90_000).map(|t| if t > 89_996 { 0.0 } else { t as f32 }).collect();
     assert_eq!(owner.download(&y).unwrap(), expected);
+}
+
+#[test]
+fn the_caller_may_supply_the_scratch_memory() {
+    let Some(device) = device() else { return };
+    let (mut stream, layout) = (device.stream().unwrap(), cuda::Layout::time_major(600, 2));
+    let (x, mut y) = (stream.upload(&[1.0f32; 1200]).unwrap(), stream.zeros(1200).unwrap());
+    let len = layout.scratch_len();
+    let scratch = stream.upload(&vec![f64::NAN; len + 1]).unwrap();
+    // SAFETY: it lies in a buffer that outlives the work, off the boundary of 16 bytes.
+    let borrow = |len| unsafe { SliceMut::from_raw(scratch.as_raw() + 8, len) };
+
+    stream.use_scratch(borrow(len));
+    stream.discounted_cumsum_left_into(&x, 1.0, layout, &mut y).unwrap();
+    assert_eq!(stream.download(&y).unwrap()[1198..], [600.0; 2]);
+    assert!(stream.download(&scratch).unwrap().contains(&0.0), "it was not used");
+
+    stream.use_scratch(borrow(2));
+    let result = stream.discounted_cumsum_left_into(&x, 1.0, layout, &mut y);
+    assert_error(result, "`scratch`: expected shape [15], got [2]");
 }
 
 #[test]

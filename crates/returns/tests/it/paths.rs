@@ -41,7 +41,7 @@ pub(crate) fn paths(op: Op) -> Vec<Path> {
     let tuned = [Layout::TimeMajor, Layout::TimeContiguous];
     #[cfg(feature = "cuda")]
     if let Some(device) = crate::cuda::device() {
-        let has_op = matches!(op, Op::Cumsum { .. } | Op::Grad { .. } | Op::Gae);
+        let has_op = matches!(op, Op::Cumsum { .. } | Op::Grad { .. } | Op::Gae | Op::MaskedGae);
         if has_op {
             add(Backend::Cuda(device), &[Layout::TimeMajor, Layout::TimeContiguous, Layout::Mixed]);
         }
@@ -196,6 +196,7 @@ impl Path {
                     let (advantage, returns) = gpu.gae_and_returns(steps, value, gamma, lambda)?;
                     vec![wide(advantage), wide(returns)]
                 }
+                Op::MaskedGae => vec![wide(gpu.masked_gae(x, value, mask, gamma, lambda, time)?)],
                 _ => unreachable!("a device has no {op:?}"),
             }),
         }

@@ -1,18 +1,35 @@
-"""Discounted sums with autograd, and GAE, on torch's tensors. Needs the extra `torch`.
+"""The functions of `stepwell.returns` on torch's tensors. Needs the extra `torch`.
 
-On Linux, CUDA tensors stay on their device, and the kernels run on torch's current stream. That
-path is tested under emulation, not yet on a GPU.
+The cumulative sums have gradients. The other results are targets, and carry none. All are custom
+operators, so they work under `torch.compile`, `torch.vmap`, `torch.func.grad` and tracing.
+
+Tensors stay on their device. The CPU and, on Linux, CUDA run stepwell's kernels, the latter on
+torch's current stream and in its memory, so that a CUDA graph can capture them. Other devices run
+torch's own operations. Half precision is computed in float32.
 """
 
-from typing import Any
-
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from stepwell import _scans
-from stepwell.torch import _kernels
+from stepwell._types import whole
+from stepwell.torch import _arguments, _cumsum
 
-__all__ = ["discounted_cumsum_left", "discounted_cumsum_right", "gae"]
+__all__ = [
+    "discounted_cumsum_left",
+    "discounted_cumsum_right",
+    "discounted_returns",
+    "gae",
+    "gae_and_returns",
+    "group_advantages",
+    "lambda_returns",
+    "masked_gae",
+    "masked_whiten",
+    "n_step_returns",
+    "retrace",
+    "vtrace",
+]
 
 
 def discounted_cumsum_right(input: Tensor, gamma: float | Tensor) -> Tensor:
@@ -20,7 +37,7 @@ def discounted_cumsum_right(input: Tensor, gamma: float | Tensor) -> Tensor:
 
     `gamma` is one number, or a tensor of one for each row. Both arguments get gradients.
     """
-    return _cumsum(True, input, gamma)
+    return _cumsum.cumsum(input, gamma, right=True)
 
 
 def discounted_cumsum_left(input: Tensor, gamma: float | Tensor) -> Tensor:
@@ -28,84 +45,162 @@ def discounted_cumsum_left(input: Tensor, gamma: float | Tensor) -> Tensor:
 
     `gamma` is one number, or a tensor of one for each row. Both arguments get gradients.
     """
-    return _cumsum(False, input, gamma)
+    return _cumsum.cumsum(input, gamma, right=False)
+
+
+def discounted_returns(
+    reward: Tensor,
+    next_value: Tensor,
+    terminated: Tensor | None,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    axis: int = 0,
+    discount: Tensor | None = None,
+) -> Tensor:
+    """The discounted sums of rewards, as in `stepwell.returns.discounted_returns`."""
+    steps = (reward, next_value, terminated, truncated)
+    return lambda_returns(*steps, gamma=gamma, lam=1.0, axis=axis, discount=discount)
+
+
+def lambda_returns(
+    reward: Tensor,
+    next_value: Tensor,
+    terminated: Tensor | None,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    lam: float,
+    axis: int = 0,
+    discount: Tensor | None = None,
+) -> Tensor:
+    """Lambda-returns as in `stepwell.returns.lambda_returns`."""
+    tensors = (reward, next_value, terminated, truncated, discount)
+    return _arguments.estimate("lambda_returns", tensors, gamma=gamma, lam=lam, axis=axis)[0]
+
+
+def n_step_returns(
+    reward: Tensor,
+    next_value: Tensor,
+    terminated: Tensor | None,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    n: int,
+    axis: int = 0,
+    discount: Tensor | None = None,
+) -> Tensor:
+    """Returns of at most `n` rewards, as in `stepwell.returns.n_step_returns`."""
+    tensors = (reward, next_value, terminated, truncated, discount)
+    n = whole(n, "n")
+    return _arguments.estimate("n_step_returns", tensors, gamma=gamma, n=n, axis=axis)[0]
 
 
 def gae(
     reward: Tensor,
     value: Tensor,
     next_value: Tensor,
-    terminated: Tensor,
+    terminated: Tensor | None,
     truncated: Tensor,
     *,
     gamma: float,
     lam: float,
     axis: int = 0,
+    discount: Tensor | None = None,
 ) -> Tensor:
-    """Advantages as in `stepwell.returns.gae`. They are targets, and carry no gradient."""
-    named = {"reward": reward, "value": value, "next_value": next_value}
-    ends = {"terminated": terminated, "truncated": truncated}
-    for name, tensor in (named | ends).items():
-        _require_tensor(name, tensor)
-        if (tensor.shape, tensor.device) != (reward.shape, reward.device):
-            expected, got = (f"{list(own.shape)} on {own.device}" for own in (reward, tensor))
-            raise ValueError(f"`{name}`: expected {expected}, got {got}")
-    for name, flags in ends.items():
-        if flags.dtype != torch.bool and not ((flags == 0) | (flags == 1)).all():
-            raise ValueError(f"`{name}`: expected bools, or 0 and 1, got other values")
-    dtype = torch.promote_types(torch.promote_types(reward.dtype, value.dtype), next_value.dtype)
-    if not dtype.is_floating_point:
-        raise TypeError(f"expected floating-point values, got {dtype}")
-    wide = torch.promote_types(dtype, torch.float32)
-    tensors = [own.detach().to(wide) for own in named.values()] + [
-        own.bool() for own in ends.values()
-    ]
-    return _kernels.gae(tensors, gamma, lam, _scans.time_axis(axis, reward.dim())).to(dtype)
+    """Advantages as in `stepwell.returns.gae`."""
+    tensors = (reward, value, next_value, terminated, truncated, discount)
+    return _arguments.estimate("gae", tensors, gamma=gamma, lam=lam, axis=axis)[0]
 
 
-def _require_tensor(name: str, value: object) -> None:
-    if not isinstance(value, Tensor):
-        raise TypeError(f"`{name}`: expected a tensor, got {type(value).__name__}")
+def gae_and_returns(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor | None,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    lam: float,
+    axis: int = 0,
+    discount: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The advantages of `gae`, and in the same pass the value targets, `advantage + value`."""
+    tensors = (reward, value, next_value, terminated, truncated, discount)
+    advantage, returns = _arguments.estimate(
+        "gae_and_returns", tensors, gamma=gamma, lam=lam, axis=axis
+    )
+    return advantage, returns
 
 
-def _cumsum(right: bool, x: Tensor, gamma: float | Tensor) -> Tensor:
-    _require_tensor("input", x)
-    if not x.is_floating_point():
-        raise TypeError(f"`input`: expected floating-point values, got {x.dtype}")
-    if x.dim() == 0:
-        raise ValueError("`input`: expected an axis of time, got a scalar")
-    if isinstance(gamma, Tensor):
-        rows = x.shape[:-1]
-        if gamma.numel() != 1 and gamma.shape not in (rows, (rows.numel(),)):
-            raise ValueError(f"`gamma`: expected one or {list(rows)}, got {list(gamma.shape)}")
-        gamma = gamma.to(x.device, torch.float64).reshape(-1).expand(rows.numel())
-    else:
-        gamma = float(gamma)
-    wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    y: Tensor = _Cumsum.apply(wide, gamma, right)  # type: ignore[no-untyped-call, unused-ignore]
-    return y.to(x.dtype)
+def vtrace(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor | None,
+    truncated: Tensor,
+    log_rho: Tensor,
+    *,
+    gamma: float,
+    lam: float = 1.0,
+    rho_clip: float = 1.0,
+    c_clip: float = 1.0,
+    pg_rho_clip: float = 1.0,
+    axis: int = 0,
+    discount: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The value targets and the policy's advantages, as in `stepwell.returns.vtrace`."""
+    tensors = (reward, value, next_value, terminated, truncated, discount, log_rho)
+    clips = {"rho_clip": rho_clip, "c_clip": c_clip, "pg_rho_clip": pg_rho_clip}
+    vs, advantage = _arguments.estimate("vtrace", tensors, gamma=gamma, lam=lam, axis=axis, **clips)
+    return vs, advantage
 
 
-class _Cumsum(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, gamma: float | Tensor, right: bool) -> Tensor:
-        y, ctx.right = _kernels.cumsum(right, x, gamma), right
-        ctx.shared = None if isinstance(gamma, Tensor) else gamma
-        # Only the gradient of gamma needs `y`, so otherwise the caller may change it in place.
-        ctx.save_for_backward(
-            gamma if ctx.shared is None else None, y if ctx.needs_input_grad[1] else None
-        )
-        return y
+def retrace(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor | None,
+    truncated: Tensor,
+    log_rho: Tensor,
+    *,
+    gamma: float,
+    lam: float = 1.0,
+    axis: int = 0,
+    discount: Tensor | None = None,
+) -> Tensor:
+    """Targets for an action-value function, as in `stepwell.returns.retrace`."""
+    tensors = (reward, value, next_value, terminated, truncated, discount, log_rho)
+    return _arguments.estimate("retrace", tensors, gamma=gamma, lam=lam, axis=axis)[0]
 
-    @staticmethod
-    def backward(ctx: Any, grad_y: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        per_row, y = ctx.saved_tensors
-        gamma = ctx.shared if per_row is None else per_row
-        if y is not None and not torch.is_grad_enabled():
-            return *_kernels.cumsum_grad(ctx.right, grad_y, y, gamma), None
-        # Made of differentiable steps, for gradients of gradients.
-        grad_x = _cumsum(not ctx.right, grad_y, gamma)
-        if y is None:
-            return grad_x, None, None
-        earlier, later = (grad_x, y) if ctx.right else (y, grad_x)
-        return grad_x, (earlier[..., :-1] * later[..., 1:]).sum(-1).double().reshape(-1), None
+
+def masked_gae(
+    reward: Tensor, value: Tensor, mask: Tensor, *, gamma: float, lam: float, axis: int = -1
+) -> Tensor:
+    """Advantages over the unmasked steps, and 0 elsewhere, as in `stepwell.returns.masked_gae`."""
+    tensors = (reward, value, mask)
+    return _arguments.estimate("masked_gae", tensors, gamma=gamma, lam=lam, axis=axis)[0]
+
+
+def group_advantages(
+    reward: Tensor, group: Tensor | ArrayLike, *, method: str = "grpo", epsilon: float = 1e-6
+) -> Tensor:
+    """Each response's advantage in its group, as in `stepwell.returns.group_advantages`.
+
+    `group` is a tensor of integers on any device, or anything that the NumPy function takes.
+    Integer and boolean rewards give torch's default dtype.
+    """
+    _arguments.require_tensor("reward", reward)
+    if not isinstance(group, Tensor):
+        group = torch.tensor(_scans.group_ids(group))
+    if group.is_floating_point() or group.is_complex():
+        raise TypeError(f"`group`: expected integers, got {group.dtype}")
+    if not (reward.is_floating_point() or reward.is_complex()):
+        reward = reward.to(torch.get_default_dtype())
+    tensors = (reward, group.to(reward.device, torch.int64))
+    return _arguments.estimate("group_advantages", tensors, method=method, epsilon=epsilon)[0]
+
+
+def masked_whiten(x: Tensor, mask: Tensor, *, epsilon: float = 1e-8) -> Tensor:
+    """The unmasked entries with mean 0 and variance 1, as in `stepwell.returns.masked_whiten`."""
+    return _arguments.estimate("masked_whiten", (x, mask), epsilon=epsilon)[0]

@@ -1,5 +1,7 @@
 //! Building and testing the CUDA kernels without a GPU. `kernels/install-tools` gets the compilers.
 
+mod limits;
+
 use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
@@ -44,10 +46,14 @@ pub(crate) fn ptx(args: &PtxArgs) -> Result<()> {
         let mut assemble = Command::new(nvidia()?.join("bin/ptxas"));
         assemble.args(["--warn-on-spills", "--warn-on-local-memory-usage", "--warning-as-error"]);
         assemble.args(["-arch", architecture, "-o"]).arg(fresh.with_extension("cubin"));
-        shell::run(assemble.arg(&fresh))?;
+        let output = assemble.arg("--verbose").arg(&fresh).output()?;
+        let report = String::from_utf8(output.stderr)?;
+        ensure!(output.status.success(), "ptxas failed for {architecture}:\n{report}");
+        limits::check_registers(&report).with_context(|| format!("on {architecture}"))?;
     }
-    let (fresh, checked_in) = (fs::read(fresh)?, root().join(PTX));
-    if !fs::read(&checked_in).is_ok_and(|old| old == fresh) {
+    let (fresh, checked_in) = (fs::read_to_string(fresh)?, root().join(PTX));
+    limits::check_access_widths(&fresh)?;
+    if !fs::read_to_string(&checked_in).is_ok_and(|old| old == fresh) {
         ensure!(!args.check, "{PTX} is stale: run `cargo xtask ptx`");
         fs::write(checked_in, fresh)?;
     }
