@@ -85,6 +85,7 @@ impl From<returns::Error> for Error {
             returns::Error::NoDevice { .. } | returns::Error::Cuda { .. } => {
                 PyRuntimeError::new_err(message).into()
             }
+            returns::Error::OutOfMemory { .. } => PyMemoryError::new_err(message).into(),
             _ => PyValueError::new_err(message).into(),
         }
     }

@@ -120,6 +120,8 @@ def test_a_result_too_large_for_memory_is_an_error():
     reward = np.broadcast_to(1.0, 2**56)
     with pytest.raises(MemoryError):
         returns.discounted_cumsum_right(reward, 0.5)
+    with pytest.raises(MemoryError):
+        returns.group_advantages(reward, np.broadcast_to(np.int64(0), 2**56))
 
 
 def test_bootstrap():

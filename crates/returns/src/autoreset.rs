@@ -2,6 +2,7 @@
 
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, AsArray, Ix2, Zip, s};
 
+use crate::allocate::zeros;
 use crate::error::{Error, Result, check_shape};
 use crate::float::Float;
 
@@ -80,8 +81,8 @@ pub fn bootstrap<'a, F: Float>(
     autoreset: Autoreset<'_, F>,
 ) -> Result<Bootstrap<F>> {
     let terminated = terminated.into();
-    let mut next_value = Array2::default(terminated.dim());
-    let mut mask = Array2::default(terminated.dim());
+    let mut next_value = zeros(terminated.raw_dim())?;
+    let mut mask = zeros(terminated.raw_dim())?;
     let (values, truncated) = (values.into(), truncated.into());
     bootstrap_into(
         values.view(),

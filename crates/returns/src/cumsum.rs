@@ -1,83 +1,15 @@
 //! Discounted cumulative sums and their gradients.
 
-use fearless_simd::prelude::*;
 use ndarray::{
-    Array, Array1, ArrayBase, ArrayView, ArrayView1, ArrayViewMut, ArrayViewMut1, AsArray, Axis,
-    Data, Dimension, Ix1,
+    Array, Array1, ArrayView, ArrayViewMut, ArrayViewMut1, AsArray, Axis, Dimension, Ix1,
 };
 
-use crate::error::{Result, check_shape, check_unit};
-use crate::float::{Float, Vector, choose, splat};
-use crate::scan::{self, Arrays, Ends, Estimator, Scan, zeros_like};
-
-/// The discount of a cumulative sum, from 0 to 1: an `f64`, or a slice or array with one a row.
-///
-/// A row is one sequence in time. With several other axes, rows are counted in row-major order.
-///
-/// ```
-/// use stepwell_returns::ndarray::{Axis, array};
-/// use stepwell_returns::discounted_cumsum_right;
-///
-/// let sums = discounted_cumsum_right(&array![[1.0, 4.0], [1.0, 4.0]], &[0.5, 0.25], Axis(1))?;
-/// assert_eq!(sums, array![[3.0, 4.0], [2.0, 4.0]]);
-/// # Ok::<(), stepwell_returns::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug)]
-pub struct Gamma<'a>(pub(crate) Rates<'a>);
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Rates<'a> {
-    Shared(f64),
-    PerRow(ArrayView1<'a, f64>),
-}
-
-impl Gamma<'_> {
-    pub(crate) fn check(self, rows: usize) -> Result<()> {
-        match self.0 {
-            Rates::Shared(gamma) => check_unit("gamma", gamma),
-            Rates::PerRow(gammas) => {
-                check_shape("gamma", &[rows], gammas.shape())?;
-                gammas.iter().try_for_each(|&gamma| check_unit("gamma", gamma))
-            }
-        }
-    }
-}
-
-impl From<f64> for Gamma<'_> {
-    fn from(gamma: f64) -> Self {
-        Self(Rates::Shared(gamma))
-    }
-}
-
-impl<'a> From<ArrayView1<'a, f64>> for Gamma<'a> {
-    fn from(gammas: ArrayView1<'a, f64>) -> Self {
-        Self(Rates::PerRow(gammas))
-    }
-}
-
-impl<'a, S: Data<Elem = f64>> From<&'a ArrayBase<S, Ix1>> for Gamma<'a> {
-    fn from(gammas: &'a ArrayBase<S, Ix1>) -> Self {
-        gammas.view().into()
-    }
-}
-
-impl<'a> From<&'a [f64]> for Gamma<'a> {
-    fn from(gammas: &'a [f64]) -> Self {
-        ArrayView1::from(gammas).into()
-    }
-}
-
-impl<'a, const N: usize> From<&'a [f64; N]> for Gamma<'a> {
-    fn from(gammas: &'a [f64; N]) -> Self {
-        gammas.as_slice().into()
-    }
-}
-
-impl<'a> From<&'a Vec<f64>> for Gamma<'a> {
-    fn from(gammas: &'a Vec<f64>) -> Self {
-        gammas.as_slice().into()
-    }
-}
+use crate::allocate::{zeros, zeros_like};
+use crate::error::Result;
+use crate::float::{Float, Vector};
+use crate::gamma::Gamma;
+use crate::math::choose;
+use crate::scan::{self, Arrays, Estimator, Flags, Kind, Scan};
 
 /// The gradients of a loss for the arguments of a discounted cumulative sum.
 #[derive(Clone, Debug, PartialEq)]
@@ -234,7 +166,7 @@ impl<const BACKWARD: bool> Cumsum<BACKWARD> {
         gamma: Gamma<'_>,
         time: Axis,
     ) -> Result<Array<F, D>> {
-        let mut y = zeros_like(&x);
+        let mut y = zeros_like(&x)?;
         Self::sum_into(x, gamma, time, y.view_mut())?;
         Ok(y)
     }
@@ -257,8 +189,8 @@ impl<const BACKWARD: bool> Cumsum<BACKWARD> {
         gamma: Gamma<'_>,
         time: Axis,
     ) -> Result<CumsumGrad<F, D>> {
-        let mut gamma_per_row = Array1::zeros(Arrays::new(&y, time)?.rows());
-        let mut x = zeros_like(&y);
+        let mut gamma_per_row = zeros(Ix1(Arrays::new(&y, time)?.rows()))?;
+        let mut x = zeros_like(&y)?;
         Self::grad_into(grad_y, y, gamma, time, x.view_mut(), gamma_per_row.view_mut())?;
         Ok(CumsumGrad { x, gamma: gamma_per_row.sum(), gamma_per_row })
     }
@@ -279,36 +211,29 @@ impl<const BACKWARD: bool> Cumsum<BACKWARD> {
     }
 }
 
-impl<F: Float, const BACKWARD: bool> Estimator<F, 1, 1> for Cumsum<BACKWARD> {
+impl<const BACKWARD: bool> Estimator<1, 1> for Cumsum<BACKWARD> {
+    const KIND: Kind = Kind::Sum;
     const BACKWARD: bool = BACKWARD;
-    const EPISODES: bool = false;
-    const PLAIN: bool = true;
 
     #[inline(always)]
-    fn apply<S: Simd>(
-        self,
-        [x]: [Vector<F, S>; 1],
-        _: Ends<F, S>,
-        scan: &mut impl Scan<F, S>,
-    ) -> [Vector<F, S>; 1] {
+    fn apply<V: Vector>(self, [x]: [V; 1], _: Flags<V>, scan: &mut impl Scan<V>) -> [V; 1] {
         [scan.advance(x, None, None).y]
     }
 }
 
-impl<F: Float, const BACKWARD: bool> Estimator<F, 2, 1> for Cumsum<BACKWARD> {
+impl<const BACKWARD: bool> Estimator<2, 1> for Cumsum<BACKWARD> {
+    const KIND: Kind = Kind::Gradient;
     const BACKWARD: bool = BACKWARD;
-    const EPISODES: bool = false;
-    const ACCUMULATES: bool = true;
 
     #[inline(always)]
-    fn apply<S: Simd>(
+    fn apply<V: Vector>(
         self,
-        [y, grad_y]: [Vector<F, S>; 2],
-        ends: Ends<F, S>,
-        scan: &mut impl Scan<F, S>,
-    ) -> [Vector<F, S>; 1] {
+        [y, grad_y]: [V; 2],
+        flags: Flags<V>,
+        scan: &mut impl Scan<V>,
+    ) -> [V; 1] {
         let u = scan.advance(grad_y, None, None);
-        scan.accumulate(u.next, choose::<F, S>(ends.end, splat::<F, S>(y.token(), 0.0), y));
+        scan.accumulate(u.next, choose(flags.end, V::constant(y.token(), 0.0), y));
         [u.y]
     }
 }

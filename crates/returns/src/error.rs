@@ -51,6 +51,13 @@ pub enum Error {
         /// What is wrong there.
         problem: &'static str,
     },
+    /// There is not enough memory for a new result.
+    #[error("no memory for a result of shape {shape:?}: give fewer sequences in each call")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The result's shape.
+        shape: Vec<usize>,
+    },
     /// There is no CUDA driver, or no such device.
     #[error("no CUDA device {ordinal}: {reason}")]
     #[non_exhaustive]

@@ -1,15 +1,14 @@
-//! The two element types, and vectors of eight of them.
-
-use std::f64::consts::{LN_2, LOG2_E};
+//! The two element types, and the vectors of them that the kernels are generic over.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, f64x8, i32x8, mask32x8, mask64x8, u32x8, u64x4};
+use fearless_simd::{
+    f32x8, f32x16, f64x8, mask32x8, mask32x16, mask64x8, u8x16, u32x8, u64x4, u64x8,
+};
 
-/// The elements in a vector, at every SIMD level: all levels run one algorithm.
-pub(crate) const LANES: usize = 8;
-
-pub(crate) type Vector<F, S> = <F as Element>::Vector<S>;
-pub(crate) type Mask<F, S> = <Vector<F, S> as SimdBase<S>>::Mask;
+/// The lanes of the smallest vector. SSE and NEON keep it in several registers.
+pub(crate) const MIN_LANES: usize = 8;
+/// The lanes of the largest vector: an AVX-512 register of `f32`.
+pub(crate) const MAX_LANES: usize = 16;
 
 /// `f32` or `f64`.
 pub trait Float: Element {}
@@ -17,13 +16,18 @@ pub trait Float: Element {}
 impl Float for f32 {}
 impl Float for f64 {}
 
-pub(crate) use sealed::Element;
+/// An `f64` for each of [`MIN_LANES`] lanes, which is one *part* of a vector.
+pub(crate) type Part = [f64; MIN_LANES];
+
+pub(crate) use sealed::{Element, Vector};
 
 mod sealed {
     use super::*;
 
     pub trait Element: SimdFloatElement + Into<f64> + Send + Sync + 'static {
-        type Vector<S: Simd>: SimdFloat<S, Element = Self, Array = [Self; LANES]>;
+        type EightLanes<S: Simd>: Vector<Token = S, Element = Self>;
+        /// The vector that fills an AVX-512 register.
+        type FullWidth<S: Simd>: Vector<Token = S, Element = Self>;
 
         /// The smallest normal number.
         const TINY: f64;
@@ -31,188 +35,191 @@ mod sealed {
         const FRACTION_BITS: u32;
         /// The largest power of two.
         const MAX_POWER: i32;
-        /// The terms of the exponential series that reach full precision below ln(2) / 2.
-        const EXP_TERMS: usize;
 
         fn rounded(value: f64) -> Self;
-        fn widen<S: Simd>(vector: Self::Vector<S>) -> f64x8<S>;
-        fn narrow<S: Simd>(vector: f64x8<S>) -> Self::Vector<S>;
-        fn widen_mask<S: Simd>(mask: Mask<Self, S>) -> mask64x8<S>;
+    }
+
+    /// Names a vector's instruction set, so that generic code needs no second parameter for it.
+    /// Inside [`Vector`], the compiler would take the name for a cycle.
+    pub trait OfLevel {
+        type Token: Simd;
+    }
+
+    impl<S: Simd> OfLevel for f32x8<S> {
+        type Token = S;
+    }
+
+    impl<S: Simd> OfLevel for f32x16<S> {
+        type Token = S;
+    }
+
+    impl<S: Simd> OfLevel for f64x8<S> {
+        type Token = S;
+    }
+
+    /// What the kernels need besides arithmetic. No register holds sixteen `f64`s, so they widen a
+    /// vector one [`Part`] at a time.
+    pub trait Vector: OfLevel + SimdFloat<<Self as OfLevel>::Token, Element: Element> {
+        /// A `bool` for each lane, as the byte that it is.
+        type Bools: Copy + AsRef<[u8]>;
+
+        const PARTS: usize = Self::LEN / MIN_LANES;
+
+        fn mask(simd: Self::Token, bools: Self::Bools) -> Self::Mask;
+        fn widen_mask(mask: Self::Mask, part: usize) -> mask64x8<Self::Token>;
+        fn widen_part(self, part: usize) -> f64x8<Self::Token>;
+        /// Rounds the first [`Self::PARTS`] of `parts`.
+        fn from_parts(simd: Self::Token, parts: &[Part]) -> Self;
+
         /// Of each two lanes, moves the first to the second, or the reverse, and zeroes the other.
         /// `None` where a shuffle does that as well.
-        fn shift_pairs<S: Simd>(_: Self::Vector<S>, _backward: bool) -> Option<Self::Vector<S>> {
+        fn shift_pairs(self, _backward: bool) -> Option<Self> {
             None
         }
-        /// The lanes whose byte of `flags` is not zero.
-        fn mask<S: Simd>(simd: S, flags: u64) -> Mask<Self, S>;
+
+        #[inline(always)]
+        fn constant(simd: Self::Token, value: f64) -> Self {
+            Self::splat(simd, Self::Element::rounded(value))
+        }
+
+        /// Gives each lane what the scan passed `STEPS` lanes before, here or in `before`.
+        #[inline(always)]
+        fn delayed<const STEPS: usize>(self, before: Self, backward: bool) -> Self {
+            if backward {
+                return self.slide::<STEPS>(before);
+            }
+            // A const argument cannot be computed.
+            match const { Self::LEN - STEPS } {
+                4 => before.slide::<4>(self),
+                7 => before.slide::<7>(self),
+                8 => before.slide::<8>(self),
+                12 => before.slide::<12>(self),
+                14 => before.slide::<14>(self),
+                15 => before.slide::<15>(self),
+                _ => unreachable!("no kernel delays by {STEPS} steps"),
+            }
+        }
     }
 }
 
 impl Element for f32 {
-    type Vector<S: Simd> = f32x8<S>;
+    type EightLanes<S: Simd> = f32x8<S>;
+    type FullWidth<S: Simd> = f32x16<S>;
 
     const TINY: f64 = f32::MIN_POSITIVE as f64;
     const FRACTION_BITS: u32 = f32::MANTISSA_DIGITS - 1;
     const MAX_POWER: i32 = f32::MAX_EXP - 1;
-    const EXP_TERMS: usize = 8;
 
     #[inline(always)]
     fn rounded(value: f64) -> Self {
         value as f32
     }
-
-    #[inline(always)]
-    fn widen<S: Simd>(vector: f32x8<S>) -> f64x8<S> {
-        let (low, high) = vector.widen();
-        low.combine(high)
-    }
-
-    #[inline(always)]
-    fn narrow<S: Simd>(vector: f64x8<S>) -> f32x8<S> {
-        let (low, high) = vector.split();
-        low.narrow(high)
-    }
-
-    #[inline(always)]
-    fn shift_pairs<S: Simd>(vector: f32x8<S>, backward: bool) -> Option<f32x8<S>> {
-        // One instruction on x86, where the shuffle is two.
-        let pairs = vector.bitcast::<u64x4<S>>();
-        cfg!(target_endian = "little")
-            .then_some(if backward { pairs >> 32 } else { pairs << 32 }.bitcast())
-    }
-
-    #[inline(always)]
-    fn widen_mask<S: Simd>(mask: mask32x8<S>) -> mask64x8<S> {
-        let (low, high) = mask.widen();
-        mask.token().combine_mask64x4(low, high)
-    }
-
-    #[inline(always)]
-    fn mask<S: Simd>(simd: S, flags: u64) -> mask32x8<S> {
-        let lanes = u32x8::load_array(simd, [0, 1, 2, 3, 4, 5, 6, 7]) * 0x0101_0101;
-        let spread = u64x4::splat(simd, flags.to_le()).swizzle_dyn_within_blocks(lanes.to_bytes());
-        spread.bitcast::<i32x8<S>>().simd_gt(0)
-    }
 }
 
 impl Element for f64 {
-    type Vector<S: Simd> = f64x8<S>;
+    type EightLanes<S: Simd> = f64x8<S>;
+    type FullWidth<S: Simd> = f64x8<S>;
 
     const TINY: f64 = f64::MIN_POSITIVE;
     const FRACTION_BITS: u32 = f64::MANTISSA_DIGITS - 1;
     const MAX_POWER: i32 = f64::MAX_EXP - 1;
-    const EXP_TERMS: usize = 14;
 
     #[inline(always)]
     fn rounded(value: f64) -> Self {
         value
     }
+}
+
+impl<S: Simd> Vector for f32x8<S> {
+    type Bools = [u8; 8];
 
     #[inline(always)]
-    fn widen<S: Simd>(vector: f64x8<S>) -> f64x8<S> {
-        vector
+    fn mask(simd: S, bools: [u8; 8]) -> mask32x8<S> {
+        let own_byte = u32x8::load_array(simd, [0, 1, 2, 3, 4, 5, 6, 7]) * 0x0101_0101;
+        let bytes = u64x4::splat(simd, u64::from_ne_bytes(bools));
+        let spread = bytes.swizzle_dyn_within_blocks(own_byte.to_bytes());
+        spread.bitcast::<u32x8<S>>().cast_signed().simd_gt(0)
     }
 
     #[inline(always)]
-    fn narrow<S: Simd>(vector: f64x8<S>) -> f64x8<S> {
-        vector
+    fn widen_mask(mask: mask32x8<S>, _: usize) -> mask64x8<S> {
+        let (low, high) = mask.widen();
+        mask.token().combine_mask64x4(low, high)
     }
 
     #[inline(always)]
-    fn widen_mask<S: Simd>(mask: mask64x8<S>) -> mask64x8<S> {
+    fn widen_part(self, _: usize) -> f64x8<S> {
+        let (low, high) = self.widen();
+        low.combine(high)
+    }
+
+    #[inline(always)]
+    fn from_parts(simd: S, parts: &[Part]) -> Self {
+        let (low, high) = f64x8::load_array(simd, parts[0]).split();
+        low.narrow(high)
+    }
+
+    #[inline(always)]
+    fn shift_pairs(self, backward: bool) -> Option<Self> {
+        // One instruction on x86, where the shuffle is two.
+        let pairs = self.bitcast::<u64x4<S>>();
+        cfg!(target_endian = "little")
+            .then_some(if backward { pairs >> 32 } else { pairs << 32 }.bitcast())
+    }
+}
+
+impl<S: Simd> Vector for f32x16<S> {
+    type Bools = [u8; 16];
+
+    #[inline(always)]
+    fn mask(simd: S, bools: [u8; 16]) -> mask32x16<S> {
+        let bytes = u8x16::load_array(simd, bools);
+        mask32x16::from_bitmask(simd, bytes.simd_ne(0).to_bitmask())
+    }
+
+    #[inline(always)]
+    fn widen_mask(mask: mask32x16<S>, part: usize) -> mask64x8<S> {
+        <[_; 2]>::from(mask.widen())[part]
+    }
+
+    #[inline(always)]
+    fn widen_part(self, part: usize) -> f64x8<S> {
+        <[_; 2]>::from(self.widen())[part]
+    }
+
+    #[inline(always)]
+    fn from_parts(simd: S, parts: &[Part]) -> Self {
+        f64x8::load_array(simd, parts[0]).narrow(f64x8::load_array(simd, parts[1]))
+    }
+
+    #[inline(always)]
+    fn shift_pairs(self, backward: bool) -> Option<Self> {
+        // It leaves the shuffle units to the other rounds of the scan.
+        let pairs = self.bitcast::<u64x8<S>>();
+        Some(if backward { pairs >> 32 } else { pairs << 32 }.bitcast())
+    }
+}
+
+impl<S: Simd> Vector for f64x8<S> {
+    type Bools = [u8; 8];
+
+    #[inline(always)]
+    fn mask(simd: S, bools: [u8; 8]) -> mask64x8<S> {
+        f32x8::widen_mask(f32x8::mask(simd, bools), 0)
+    }
+
+    #[inline(always)]
+    fn widen_mask(mask: mask64x8<S>, _: usize) -> mask64x8<S> {
         mask
     }
 
     #[inline(always)]
-    fn mask<S: Simd>(simd: S, flags: u64) -> mask64x8<S> {
-        f32::widen_mask(f32::mask(simd, flags))
+    fn widen_part(self, _: usize) -> Self {
+        self
+    }
+
+    #[inline(always)]
+    fn from_parts(simd: S, parts: &[Part]) -> Self {
+        Self::load_array(simd, parts[0])
     }
 }
-
-#[inline(always)]
-pub(crate) fn splat<F: Float, S: Simd>(simd: S, value: f64) -> Vector<F, S> {
-    SimdBase::splat(simd, F::rounded(value))
-}
-
-/// Zero in place of what is subnormal in `F`, on which many CPUs are slow.
-#[inline(always)]
-pub(crate) fn flush<F: Float>(value: f64) -> f64 {
-    if value.abs() < F::TINY { 0.0 } else { value }
-}
-
-/// `base` to the powers 1 to 8, flushed.
-#[inline(always)]
-pub(crate) fn powers<F: Float>(base: f64) -> [f64; LANES] {
-    let mut powers = [base; LANES];
-    for i in 1..LANES {
-        powers[i] = powers[i / 2] * powers[(i - 1) / 2];
-    }
-    powers.map(flush::<F>)
-}
-
-/// `yes` in the lanes of `mask`, if there is one, and `no` in the others.
-#[inline(always)]
-pub(crate) fn choose<F: Float, S: Simd>(
-    mask: Option<Mask<F, S>>,
-    yes: Vector<F, S>,
-    no: Vector<F, S>,
-) -> Vector<F, S> {
-    match mask {
-        Some(mask) => mask.select(yes, no),
-        None => no,
-    }
-}
-
-/// The smaller of `x` and `limit`. Unlike `min`, it keeps a NaN in `x`.
-#[inline(always)]
-pub(crate) fn clip<F: Float, S: Simd>(x: Vector<F, S>, limit: f64) -> Vector<F, S> {
-    // Written by lane, this becomes one instruction on x86; a vector `select` stays two.
-    let (limit, mut lanes) = (F::rounded(limit), x.to_array());
-    for lane in &mut lanes {
-        *lane = if *lane > limit { limit } else { *lane };
-    }
-    SimdBase::load_array(x.token(), lanes)
-}
-
-/// `e^x`, as `2^n · e^r` with `r` small. It overflows to infinity and underflows straight to zero.
-#[inline(always)]
-pub(crate) fn exp<F: Float, S: Simd>(x: Vector<F, S>) -> Vector<F, S> {
-    // The first has so few bits that its product with `n` is exact; together they are ln(2).
-    const LN_2_HEAD: f64 = 355.0 / 512.0;
-    const LN_2_TAIL: f64 = -2.121_944_400_546_905_8e-4;
-
-    let simd = x.token();
-    let max_power = f64::from(F::MAX_POWER);
-    let x = clip::<F, S>(x, (max_power + 1.25) * LN_2);
-    // Adding `shift` rounds to a whole number, and leaves the biased exponent of 2^(n-1) in the
-    // lowest bits. Halving keeps that power finite for the largest finite results.
-    let shift = splat::<F, S>(simd, (1u64 << F::FRACTION_BITS) as f64 * 1.5 + max_power - 1.0);
-    let shifted = x.mul_add(splat::<F, S>(simd, LOG2_E), shift);
-    let half_power = Vector::<F, S>::from_bits(shifted.to_bits() << F::FRACTION_BITS);
-    let n = shifted - shift;
-    let r = n.mul_add(splat::<F, S>(simd, -LN_2_HEAD), x);
-    let r = n.mul_add(splat::<F, S>(simd, -LN_2_TAIL), r);
-
-    // Even and odd terms apart, which halves the chain of dependent operations.
-    let (square, pairs) = (r * r, DOUBLED_SERIES[..F::EXP_TERMS].as_chunks::<2>().0);
-    let [even, odd] = pairs[pairs.len() - 1];
-    let (mut evens, mut odds) = (splat::<F, S>(simd, even), splat::<F, S>(simd, odd));
-    for &[even, odd] in pairs.iter().rev().skip(1) {
-        evens = evens.mul_add(square, splat::<F, S>(simd, even));
-        odds = odds.mul_add(square, splat::<F, S>(simd, odd));
-    }
-    let series = odds.mul_add(r, evens);
-    let underflows = x.simd_lt(splat::<F, S>(simd, (2.0 - max_power) * LN_2));
-    underflows.select(splat::<F, S>(simd, 0.0), series * half_power)
-}
-
-/// `2 / k!`
-const DOUBLED_SERIES: [f64; f64::EXP_TERMS] = {
-    let mut terms = [2.0; f64::EXP_TERMS];
-    let mut k = 1;
-    while k < terms.len() {
-        terms[k] = terms[k - 1] / k as f64;
-        k += 1;
-    }
-    terms
-};

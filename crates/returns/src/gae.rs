@@ -1,11 +1,10 @@
 //! Generalized advantage estimation.
 
-use fearless_simd::Simd;
 use ndarray::{Array, ArrayViewMut, AsArray, Dimension};
 
 use crate::error::{Result, check_unit};
 use crate::float::{Float, Vector};
-use crate::scan::{self, Arrays, Ends, Estimator, Scan};
+use crate::scan::{self, Arrays, Estimator, Flags, Kind, Scan};
 use crate::steps::Steps;
 
 /// Generalized advantage estimation (Schulman et al., 2016).
@@ -30,7 +29,7 @@ pub fn gae<'a, F: Float, D: Dimension>(
     gamma: f64,
     lambda: f64,
 ) -> Result<Array<F, D>> {
-    let mut advantage = steps.zeros();
+    let mut advantage = steps.zeros()?;
     gae_into(steps, value.into().view(), gamma, lambda, &mut advantage)?;
     Ok(advantage)
 }
@@ -72,7 +71,7 @@ pub fn gae_and_returns<'a, F: Float, D: Dimension>(
     gamma: f64,
     lambda: f64,
 ) -> Result<(Array<F, D>, Array<F, D>)> {
-    let (mut advantage, mut returns) = (steps.zeros(), steps.zeros());
+    let (mut advantage, mut returns) = (steps.zeros()?, steps.zeros()?);
     gae_and_returns_into(steps, value.into().view(), gamma, lambda, &mut advantage, &mut returns)?;
     Ok((advantage, returns))
 }
@@ -108,15 +107,17 @@ struct Gae {
     gamma: f64,
 }
 
-impl<F: Float, const OUTPUTS: usize> Estimator<F, 3, OUTPUTS> for Gae {
+impl<const OUTPUTS: usize> Estimator<3, OUTPUTS> for Gae {
+    const KIND: Kind = Kind::Episodes;
+
     #[inline(always)]
-    fn apply<S: Simd>(
+    fn apply<V: Vector>(
         self,
-        inputs @ [_, _, value]: [Vector<F, S>; 3],
-        ends: Ends<F, S>,
-        scan: &mut impl Scan<F, S>,
-    ) -> [Vector<F, S>; OUTPUTS] {
-        let advantage = scan.advance(ends.delta(self.gamma, inputs), ends.discount, ends.end).y;
+        inputs @ [_, _, value]: [V; 3],
+        flags: Flags<V>,
+        scan: &mut impl Scan<V>,
+    ) -> [V; OUTPUTS] {
+        let advantage = scan.advance(flags.delta(self.gamma, inputs), flags.discount, flags.end).y;
         let mut outputs = [advantage + value; OUTPUTS];
         outputs[0] = advantage;
         outputs

@@ -1,11 +1,11 @@
 //! λ-returns, and discounted returns, which are those at λ = 1.
 
-use fearless_simd::prelude::*;
 use ndarray::{Array, ArrayViewMut, Dimension};
 
 use crate::error::{Result, check_unit};
-use crate::float::{Float, Vector, choose, splat};
-use crate::scan::{self, Ends, Estimator, Scan};
+use crate::float::{Float, Vector};
+use crate::math::choose;
+use crate::scan::{self, Estimator, Flags, Kind, Scan};
 use crate::steps::Steps;
 
 /// The discounted sum of the rewards up to each episode's end.
@@ -55,7 +55,7 @@ pub fn lambda_returns<F: Float, D: Dimension>(
     gamma: f64,
     lambda: f64,
 ) -> Result<Array<F, D>> {
-    let mut returns = steps.zeros();
+    let mut returns = steps.zeros()?;
     lambda_returns_into(steps, gamma, lambda, &mut returns)?;
     Ok(returns)
 }
@@ -81,20 +81,22 @@ struct Lambda {
     lambda: f64,
 }
 
-impl<F: Float> Estimator<F, 2, 1> for Lambda {
+impl Estimator<2, 1> for Lambda {
+    const KIND: Kind = Kind::Episodes;
+
     #[inline(always)]
-    fn apply<S: Simd>(
+    fn apply<V: Vector>(
         self,
-        [reward, next_value]: [Vector<F, S>; 2],
-        ends: Ends<F, S>,
-        scan: &mut impl Scan<F, S>,
-    ) -> [Vector<F, S>; 1] {
+        [reward, next_value]: [V; 2],
+        flags: Flags<V>,
+        scan: &mut impl Scan<V>,
+    ) -> [V; 1] {
         let simd = reward.token();
-        let future = ends.future(next_value);
-        let at_end = future.mul_add(splat::<F, S>(simd, self.gamma), reward);
+        let future = flags.future(next_value);
+        let at_end = future.mul_add(V::constant(simd, self.gamma), reward);
         // At λ = 1 a `next_value` inside an episode is not part of the sum, even if it is NaN.
-        let share = splat::<F, S>(simd, self.gamma * (1.0 - self.lambda));
+        let share = V::constant(simd, self.gamma * (1.0 - self.lambda));
         let inside = if self.lambda < 1.0 { future.mul_add(share, reward) } else { reward };
-        [scan.advance(choose::<F, S>(ends.end, at_end, inside), ends.discount, ends.end).y]
+        [scan.advance(choose(flags.end, at_end, inside), flags.discount, flags.end).y]
     }
 }

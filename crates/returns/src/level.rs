@@ -4,14 +4,16 @@ use std::cell::Cell;
 
 use fearless_simd::Level;
 
+use crate::float::{Float, MAX_LANES, MIN_LANES};
+
 thread_local! {
     static PINNED: Cell<Option<SimdLevel>> = const { Cell::new(None) };
 }
 
 /// An instruction set that this CPU has. The best one is used unless another is pinned.
 ///
-/// Levels with fused multiply-add round differently from those without. Pin one to get the same
-/// bits on different machines, or to test each.
+/// Levels round differently, by their number of lanes and by whether they fuse multiply-add. Pin
+/// one to get the same bits on different machines, or to test each.
 ///
 /// ```
 /// use stepwell_returns::ndarray::{Axis, array};
@@ -71,5 +73,10 @@ impl SimdLevel {
         }
         let _restore = Restore(PINNED.replace(Some(self)));
         work()
+    }
+
+    /// The lanes of the widest vector of `F`.
+    pub(crate) fn lanes<F: Float>(self) -> usize {
+        if F::BITS == 32 && self.name() == "avx512" { MAX_LANES } else { MIN_LANES }
     }
 }

@@ -42,6 +42,7 @@
 //! - `parallel`: shares the sequences of a large input among rayon's threads. The result has the
 //!   same bits for any number of threads.
 
+mod allocate;
 mod autoreset;
 #[cfg(feature = "cuda")]
 pub mod cuda;
@@ -49,9 +50,11 @@ mod cumsum;
 mod error;
 mod float;
 mod gae;
+mod gamma;
 mod lambda;
 mod level;
 mod masked_gae;
+mod math;
 mod n_step;
 mod normalize;
 mod off_policy;
@@ -64,13 +67,14 @@ pub use ndarray;
 
 pub use crate::autoreset::{Autoreset, Bootstrap, FinalValue, bootstrap, bootstrap_into};
 pub use crate::cumsum::{
-    CumsumGrad, Gamma, discounted_cumsum_left, discounted_cumsum_left_grad,
+    CumsumGrad, discounted_cumsum_left, discounted_cumsum_left_grad,
     discounted_cumsum_left_grad_into, discounted_cumsum_left_into, discounted_cumsum_right,
     discounted_cumsum_right_grad, discounted_cumsum_right_grad_into, discounted_cumsum_right_into,
 };
 pub use crate::error::{Error, Result};
 pub use crate::float::Float;
 pub use crate::gae::{gae, gae_and_returns, gae_and_returns_into, gae_into};
+pub use crate::gamma::Gamma;
 pub use crate::lambda::{
     discounted_returns, discounted_returns_into, lambda_returns, lambda_returns_into,
 };

@@ -8,12 +8,13 @@
 //! z[t] = mask[t] ? (1-λ)·value[t] + λ·reward[t] + γλ·z[t+1] : z[t+1]
 //! ```
 
-use fearless_simd::prelude::*;
+use fearless_simd::Select;
 use ndarray::{Array, ArrayViewMut, AsArray, Axis, Dimension};
 
+use crate::allocate::zeros_like;
 use crate::error::{Result, check_unit};
-use crate::float::{Float, Vector, splat};
-use crate::scan::{self, Arrays, Ends, Estimator, Scan, zeros_like};
+use crate::float::{Float, Vector};
+use crate::scan::{self, Arrays, Estimator, Flags, Kind, Scan};
 
 /// Generalized advantage estimation over the steps whose `mask` is true, as if they were adjacent.
 ///
@@ -45,7 +46,7 @@ pub fn masked_gae<'a, F: Float, D: Dimension>(
     time: Axis,
 ) -> Result<Array<F, D>> {
     let (reward, value, mask) = (reward.into(), value.into(), mask.into());
-    let mut advantage = zeros_like(&reward);
+    let mut advantage = zeros_like(&reward)?;
     masked_gae_into(&reward, &value, &mask, gamma, lambda, time, &mut advantage)?;
     Ok(advantage)
 }
@@ -76,23 +77,22 @@ struct MaskedGae {
     lambda: f64,
 }
 
-impl<F: Float> Estimator<F, 2, 1> for MaskedGae {
-    const EPISODES: bool = false;
-    const MASKED: bool = true;
+impl Estimator<2, 1> for MaskedGae {
+    const KIND: Kind = Kind::Masked;
 
     #[inline(always)]
-    fn apply<S: Simd>(
+    fn apply<V: Vector>(
         self,
-        [reward, value]: [Vector<F, S>; 2],
-        ends: Ends<F, S>,
-        scan: &mut impl Scan<F, S>,
-    ) -> [Vector<F, S>; 1] {
-        let (simd, mask) = (reward.token(), ends.mask.expect("the estimator is masked"));
-        let zero = splat::<F, S>(simd, 0.0);
-        let own = value * splat::<F, S>(simd, 1.0 - self.lambda);
-        let own = reward.mul_add(splat::<F, S>(simd, self.lambda), own);
+        [reward, value]: [V; 2],
+        flags: Flags<V>,
+        scan: &mut impl Scan<V>,
+    ) -> [V; 1] {
+        let (simd, mask) = (reward.token(), flags.mask.expect("the estimator is masked"));
+        let zero = V::constant(simd, 0.0);
+        let own = value * V::constant(simd, 1.0 - self.lambda);
+        let own = reward.mul_add(V::constant(simd, self.lambda), own);
         let z = scan.advance_where(mask, mask.select(own, zero));
-        let advantage = z.next.mul_sub(splat::<F, S>(simd, self.gamma), value) + reward;
+        let advantage = z.next.mul_sub(V::constant(simd, self.gamma), value) + reward;
         [mask.select(advantage, zero)]
     }
 }

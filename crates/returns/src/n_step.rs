@@ -9,7 +9,8 @@ use std::ops::Range;
 use ndarray::{Array, ArrayViewMut, Dimension};
 
 use crate::error::{Error, Result, check_unit};
-use crate::float::{Float, flush};
+use crate::float::Float;
+use crate::math::flush;
 use crate::scan::Sheet;
 use crate::steps::Steps;
 
@@ -32,7 +33,7 @@ pub fn n_step_returns<F: Float, D: Dimension>(
     gamma: f64,
     n: usize,
 ) -> Result<Array<F, D>> {
-    let mut returns = steps.zeros();
+    let mut returns = steps.zeros()?;
     n_step_returns_into(steps, gamma, n, &mut returns)?;
     Ok(returns)
 }

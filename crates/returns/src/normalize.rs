@@ -8,9 +8,9 @@ use std::hash::Hash;
 
 use ndarray::{Array, ArrayViewMut, AsArray, Dimension, Zip};
 
-use crate::error::{Result, check_not_negative, check_shape};
+use crate::allocate::zeros_like;
+use crate::error::{Error, Result, check_not_negative, check_shape};
 use crate::float::Float;
-use crate::scan::zeros_like;
 
 /// How [`group_advantages`] compares a reward `R` with the `n` rewards of its group.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,9 +51,10 @@ pub fn group_advantages<'a, F: Float, G: Eq + Hash + 'a, D: Dimension>(
     if let GroupMethod::Grpo { epsilon } = method {
         check_not_negative("epsilon", epsilon)?;
     }
-    let mut advantage = zeros_like(&reward);
+    let mut advantage = zeros_like(&reward)?;
     let mut groups = HashMap::new();
     for (&reward, id) in reward.iter().zip(&group) {
+        groups.try_reserve(1).map_err(|_| Error::OutOfMemory { shape: group.shape().to_vec() })?;
         let reward = reward.into();
         groups.entry(id).or_insert_with(|| Group::starting_with(reward)).add(reward);
     }
@@ -123,7 +124,7 @@ pub fn masked_whiten<'a, F: Float, D: Dimension>(
     epsilon: f64,
 ) -> Result<Array<F, D>> {
     let (x, mask) = (x.into(), mask.into());
-    let mut y = zeros_like(&x);
+    let mut y = zeros_like(&x)?;
     masked_whiten_into(&x, &mask, epsilon, &mut y)?;
     Ok(y)
 }

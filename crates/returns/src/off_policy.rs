@@ -1,11 +1,11 @@
 //! V-trace and Retrace, which weigh each step by a clipped importance ratio.
 
-use fearless_simd::prelude::*;
 use ndarray::{Array, ArrayViewMut, AsArray, Dimension};
 
 use crate::error::{Result, check_not_negative, check_unit};
-use crate::float::{Float, Vector, choose, clip, exp, splat};
-use crate::scan::{self, Ends, Estimator, Scan};
+use crate::float::{Float, Vector};
+use crate::math::{choose, clip, exp};
+use crate::scan::{self, Estimator, Flags, Kind, Scan};
 use crate::steps::Steps;
 
 /// The settings of [`vtrace`]. Each is 1 by default; a clip may be infinite.
@@ -95,7 +95,7 @@ pub fn vtrace<'a, F: Float, D: Dimension>(
     gamma: f64,
     options: VTraceOptions,
 ) -> Result<VTrace<F, D>> {
-    let (mut vs, mut pg_advantage) = (steps.zeros(), steps.zeros());
+    let (mut vs, mut pg_advantage) = (steps.zeros()?, steps.zeros()?);
     vtrace_into(
         steps,
         value.into().view(),
@@ -156,7 +156,7 @@ pub fn retrace<'a, F: Float, D: Dimension>(
     gamma: f64,
     lambda: f64,
 ) -> Result<Array<F, D>> {
-    let mut returns = steps.zeros();
+    let mut returns = steps.zeros()?;
     retrace_into(steps, value.into().view(), log_rho.into().view(), gamma, lambda, &mut returns)?;
     Ok(returns)
 }
@@ -190,23 +190,27 @@ struct Trace {
 ///
 /// With clips of 1, V-trace's `y` is Retrace's times `min(1, ρ)`. That makes its `δ + trace`
 /// Retrace's `y`, without reading any `ρ` a step ahead.
-impl<F: Float, const OUTPUTS: usize> Estimator<F, 4, OUTPUTS> for Trace {
+impl<const OUTPUTS: usize> Estimator<4, OUTPUTS> for Trace {
+    const KIND: Kind = Kind::Episodes;
+
     #[inline(always)]
-    fn apply<S: Simd>(
+    fn apply<V: Vector>(
         self,
-        [reward, next_value, value, log_rho]: [Vector<F, S>; 4],
-        ends: Ends<F, S>,
-        scan: &mut impl Scan<F, S>,
-    ) -> [Vector<F, S>; OUTPUTS] {
+        [reward, next_value, value, log_rho]: [V; 4],
+        flags: Flags<V>,
+        scan: &mut impl Scan<V>,
+    ) -> [V; OUTPUTS] {
         let VTraceOptions { lambda, rho_clip, c_clip, pg_rho_clip } = self.options;
-        let rho = exp::<F, S>(log_rho);
-        let delta = ends.delta(self.gamma, [reward, next_value, value]);
-        let weight = ends.discounted(clip::<F, S>(rho, c_clip));
-        let scanned = scan.advance(clip::<F, S>(rho, rho_clip) * delta, Some(weight), ends.end);
-        let decay = ends.discounted(splat::<F, S>(rho.token(), self.gamma * lambda));
-        let traced = choose::<F, S>(ends.end, delta, decay.mul_add(scanned.next, delta));
-        let mut outputs = [clip::<F, S>(rho, pg_rho_clip) * traced; OUTPUTS];
-        outputs[0] = value + if OUTPUTS == 2 { scanned.y } else { traced };
+        let rho = exp(log_rho);
+        let delta = flags.delta(self.gamma, [reward, next_value, value]);
+        let (own, weight) = (clip(rho, rho_clip) * delta, clip(rho, c_clip));
+        let next = scan.advance(own, Some(flags.discounted(weight)), flags.end).next;
+        // Made from `next`, the outputs need not wait for the scan's own step.
+        let trace = flags.discounted(V::constant(rho.token(), self.gamma * lambda)) * next;
+        let y = choose(flags.end, own, weight.mul_add(trace, own));
+        let traced = choose(flags.end, delta, delta + trace);
+        let mut outputs = [clip(rho, pg_rho_clip) * traced; OUTPUTS];
+        outputs[0] = value + if OUTPUTS == 2 { y } else { traced };
         outputs
     }
 }

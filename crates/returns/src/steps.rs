@@ -1,11 +1,11 @@
 //! The transitions that every estimator reads.
 
-use fearless_simd::prelude::*;
 use ndarray::{Array, ArrayView, AsArray, Axis, Dimension};
 
+use crate::allocate::zeros_like;
 use crate::error::{Result, check_unit};
-use crate::float::{Float, Vector, choose, splat};
-use crate::scan::{Arrays, Ends, zeros_like};
+use crate::float::Float;
+use crate::scan::Arrays;
 
 /// Sequences of transitions: arrays of one shape, one of whose axes is time.
 ///
@@ -108,41 +108,7 @@ impl<'a, F: Float, D: Dimension> Steps<'a, F, D> {
     }
 
     /// An array for one output.
-    pub(crate) fn zeros(&self) -> Array<F, D> {
+    pub(crate) fn zeros(&self) -> Result<Array<F, D>> {
         zeros_like(&self.reward)
-    }
-}
-
-impl<F: Float, S: Simd> Ends<F, S> {
-    /// `boot[t] / γ`
-    #[inline(always)]
-    pub(crate) fn future(self, next_value: Vector<F, S>) -> Vector<F, S> {
-        let zero = splat::<F, S>(next_value.token(), 0.0);
-        choose::<F, S>(self.terminated, zero, self.discounted(next_value))
-    }
-
-    #[inline(always)]
-    pub(crate) fn discounted(self, x: Vector<F, S>) -> Vector<F, S> {
-        match self.discount {
-            Some(discount) => discount * x,
-            None => x,
-        }
-    }
-
-    /// `δ[t]`
-    #[inline(always)]
-    pub(crate) fn delta(
-        self,
-        gamma: f64,
-        [reward, next_value, value]: [Vector<F, S>; 3],
-    ) -> Vector<F, S> {
-        let (simd, future) = (reward.token(), self.future(next_value));
-        let difference = future.mul_sub(splat::<F, S>(simd, gamma), value);
-        if size_of::<F>() == size_of::<f64>() {
-            return difference + reward;
-        }
-        // What rounding took from γ errs the same way at every step, and the scan would add it up.
-        let remainder = gamma - F::rounded(gamma).into();
-        difference + future.mul_add(splat::<F, S>(simd, remainder), reward)
     }
 }

@@ -7,9 +7,10 @@ use super::launch::Direction;
 use super::layout::Layout;
 use super::memory::{Buffer, Plain};
 use super::ops;
-use crate::cumsum::{CumsumGrad, Gamma, Rates};
+use crate::cumsum::CumsumGrad;
 use crate::error::{Result, check_axis, check_shape};
 use crate::float::Float;
+use crate::gamma::{Gamma, Rates};
 use crate::steps::{Steps, Termination};
 
 impl Device {

@@ -1,14 +1,13 @@
 //! Arrays of one shape and any strides, seen as sheets of time by sequences.
 #![allow(unsafe_code)]
 
-use std::cmp::Reverse;
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use ndarray::{Array, ArrayRef, Axis, Dimension};
+use ndarray::{ArrayRef, Axis, Dimension};
 
 use crate::error::{Result, check_axis, check_shape};
-use crate::float::{Float, LANES};
+use crate::float::{Float, MAX_LANES, MIN_LANES};
 
 /// The slots of the float arrays: up to four inputs, the discount, and up to two outputs.
 pub(super) const DISCOUNT: usize = 4;
@@ -160,12 +159,12 @@ impl<'a, F: Float> Arrays<'a, F> {
             sequences *= self.shape[axis];
         }
         let time_is_closer = self.shape[self.time] > 1 && span(self.time) < span(inner);
-        Plan { axes, sequences, along_time: time_is_closer || sequences < LANES }
+        Plan { axes, sequences, along_time: time_is_closer || sequences < MIN_LANES }
     }
 
     /// Calls `work` on sheets that hold every sequence once.
     ///
-    /// Sheets start at multiples of [`LANES`] sequences, so no result depends on their sizes.
+    /// Sheets start at multiples of [`MAX_LANES`] sequences, so no result depends on their sizes.
     pub(crate) fn for_each_sheet(self, work: &(dyn Fn(Sheet<'_, F>) + Sync)) {
         let rows = self.rows();
         if rows == 0 || (self.shape[self.time] == 0 && self.totals.is_none()) {
@@ -178,7 +177,7 @@ impl<'a, F: Float> Arrays<'a, F> {
         let size = if plan.along_time {
             share.min(64)
         } else {
-            share.next_multiple_of(2 * LANES).min(MAX_SEQUENCES)
+            share.next_multiple_of(MAX_LANES).min(MAX_SEQUENCES)
         };
         let per_plane = plan.sequences.div_ceil(size);
         let run = |index: usize| {
@@ -346,17 +345,4 @@ impl<F: Float> Sheet<'_, F> {
         // SAFETY: the position lies inside the sheet, whose outputs are borrowed uniquely.
         unsafe { &mut *grid.at(step, sequence) }
     }
-}
-
-/// Zeros whose axes lie in memory in the same order as `model`'s, so that one kernel suits both.
-pub(crate) fn zeros_like<F: Float, D: Dimension>(model: &ArrayRef<F, D>) -> Array<F, D> {
-    let [mut order, mut shape, mut inverse] = [(); 3].map(|()| D::zeros(model.ndim()));
-    let order = order.slice_mut();
-    order.iter_mut().enumerate().for_each(|(place, axis)| *axis = place);
-    order.sort_by_key(|&axis| Reverse(model.strides()[axis].unsigned_abs().wrapping_sub(1)));
-    for (place, &axis) in order.iter().enumerate() {
-        shape[place] = model.shape()[axis];
-        inverse[axis] = place;
-    }
-    Array::from_elem(shape, F::default()).permuted_axes(inverse)
 }

@@ -9,11 +9,12 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::slice;
 
-use fearless_simd::prelude::*;
-
-use super::arrays::{DISCOUNT, FLAGS, FLOATS, Grid, MASK, OUTPUT, Sheet, TERMINATED, TRUNCATED};
-use super::{Ends, Estimator, Scan};
-use crate::float::{Float, LANES, Mask, Vector, splat};
+use super::arrays::{
+    DISCOUNT, FLAGS, FLOATS, Grid, MASK, MAX_SEQUENCES, OUTPUT, Sheet, TERMINATED, TRUNCATED,
+};
+use super::estimator::Kind;
+use super::line::Line;
+use crate::float::{Element, Float, MIN_LANES, Vector};
 
 /// The most elements of a tile that needs a copy, padding included.
 pub(super) const STAGE: usize = 512;
@@ -25,14 +26,12 @@ struct Lines<T> {
     pitch: isize,
 }
 
-/// Every array is valid for `lines` lines of `vectors` vectors, and the outputs are unshared.
+/// Every array is valid for `lines` lines of `width` elements, and the outputs are unshared.
 pub(super) struct Tile<'a, F> {
     lines: usize,
-    vectors: usize,
+    width: usize,
     along_time: bool,
-    /// The lanes, a byte each, that hold the step at which the scan starts: of each line's first
-    /// vector along time, else of the first line's every vector.
-    pub(super) opening: u64,
+    opening: Option<usize>,
     floats: [Option<Lines<F>>; FLOATS],
     flags: [Option<Lines<bool>>; FLAGS],
     borrow: PhantomData<&'a mut F>,
@@ -62,23 +61,18 @@ pub(super) fn with_tile<F: Float>(
     let along_time = sheet.along_time();
     let (lines, width) =
         if along_time { (sequences.len(), steps.len()) } else { (steps.len(), sequences.len()) };
-    let padded = width.next_multiple_of(LANES);
+    let padded = width.next_multiple_of(MIN_LANES);
     let lead = if along_time && !backward { padded - width } else { 0 };
     let corner = (steps.start, sequences.start);
     let frame = Frame { corner, along_time, lines, width, padded, lead };
     let opens = if backward { steps.end == sheet.steps() } else { steps.start == 0 };
-    let opening = match (opens, along_time, backward) {
-        (false, ..) => 0,
-        (true, false, _) => u64::from_le_bytes([1; LANES]),
-        (true, true, false) => 1 << (8 * lead),
-        (true, true, true) => 1 << (8 * ((width + LANES - 1) % LANES)),
-    };
+    let opening = opens.then_some(if along_time { padded - width } else { 0 });
 
     let mut float_stage = [const { [const { MaybeUninit::uninit() }; STAGE] }; FLOATS];
     let mut flag_stage = [const { [const { MaybeUninit::uninit() }; STAGE] }; FLAGS];
     let (floats, flags) = ([None; FLOATS], [None; FLAGS]);
-    let vectors = padded / LANES;
-    let mut tile = Tile { lines, vectors, along_time, opening, floats, flags, borrow: PhantomData };
+    let mut tile =
+        Tile { lines, width: padded, along_time, opening, floats, flags, borrow: PhantomData };
     let (floats, flags) = (sheet.floats(), sheet.flags());
     for (slot, stage) in float_stage.iter_mut().enumerate() {
         // SAFETY: the frame lies inside the sheet, as asserted.
@@ -166,127 +160,92 @@ impl Frame {
     }
 }
 
-impl<F: Float> Tile<'_, F> {
+impl<F: Element> Tile<'_, F> {
     pub(super) fn lines(&self) -> usize {
         self.lines
     }
 
-    pub(super) fn vectors(&self) -> usize {
-        self.vectors
+    /// The elements in a line, which are a multiple of [`MIN_LANES`].
+    pub(super) fn width(&self) -> usize {
+        self.width
     }
 
     pub(super) fn along_time(&self) -> bool {
         self.along_time
     }
 
-    /// The arrays that `E` works on, for one line.
+    /// If the tile holds the step at which the scan starts, the steps of padding before that.
+    pub(super) fn opening(&self) -> Option<usize> {
+        self.opening
+    }
+
+    /// The arrays that an estimator of `kind` works on, for one line.
     #[inline(always)]
-    pub(super) fn line<E, const I: usize, const O: usize, const DISCOUNTED: bool>(
+    pub(super) fn line<V, const I: usize, const O: usize, const DISCOUNTED: bool>(
         &mut self,
+        simd: V::Token,
+        kind: Kind,
         line: usize,
-    ) -> Line<'_, F, I, O, DISCOUNTED>
+    ) -> Line<'_, V, I, O, DISCOUNTED>
     where
-        E: Estimator<F, I, O>,
+        V: Vector<Element = F>,
     {
-        #[inline(always)]
-        fn start<T>(lines: Option<Lines<T>>, line: usize) -> *mut [T; LANES] {
-            let Lines { start, pitch } = lines.expect("the estimator's arrays were given");
-            start.wrapping_offset(line as isize * pitch).cast()
-        }
         const { assert!(I <= DISCOUNT) };
+        const { assert!(size_of::<V::Array>() == V::LEN * size_of::<F>()) };
+        const { assert!(size_of::<V::Bools>() == V::LEN) };
         assert!(line < self.lines);
-        let (floats, flags, len) = (&self.floats, &self.flags, self.vectors);
-        // SAFETY: the line is inside the tile. Outputs overlap nothing, and `self` stays borrowed.
+        let (floats, flags, len) = (&self.floats, &self.flags, self.width / V::LEN);
+        let has_episodes = kind == Kind::Episodes;
+        // SAFETY: the line is inside the tile, and both kinds of array are one element a lane.
+        // Outputs overlap nothing, and `self` stays borrowed.
         unsafe {
-            let float = |slot: usize| slice::from_raw_parts(start(floats[slot], line), len);
-            let flag = |slot: usize| slice::from_raw_parts(start(flags[slot], line), len);
-            let output = |i| slice::from_raw_parts_mut(start(floats[OUTPUT + i], line), len);
+            let float = |slot: usize| slice::from_raw_parts(start(floats[slot], line).cast(), len);
+            let flag = |slot: usize| slice::from_raw_parts(start(flags[slot], line).cast(), len);
+            let output =
+                |i: usize| slice::from_raw_parts_mut(start(floats[OUTPUT + i], line).cast(), len);
             Line {
+                simd,
+                kind,
                 inputs: std::array::from_fn(float),
                 discount: if DISCOUNTED { float(DISCOUNT) } else { &[] },
-                terminated: if E::EPISODES && !DISCOUNTED { flag(TERMINATED) } else { &[] },
-                truncated: if E::EPISODES { flag(TRUNCATED) } else { &[] },
-                mask: if E::MASKED { flag(MASK) } else { &[] },
+                terminated: if has_episodes && !DISCOUNTED { flag(TERMINATED) } else { &[] },
+                truncated: if has_episodes { flag(TRUNCATED) } else { &[] },
+                mask: if kind == Kind::Masked { flag(MASK) } else { &[] },
                 outputs: std::array::from_fn(output),
             }
         }
     }
-}
 
-pub(super) struct Line<'a, F, const I: usize, const O: usize, const DISCOUNTED: bool> {
-    inputs: [&'a [[F; LANES]]; I],
-    discount: &'a [[F; LANES]],
-    terminated: &'a [[bool; LANES]],
-    truncated: &'a [[bool; LANES]],
-    mask: &'a [[bool; LANES]],
-    outputs: [&'a mut [[F; LANES]]; O],
-}
-
-impl<'a, F: Float, const I: usize, const O: usize, const DISCOUNTED: bool>
-    Line<'a, F, I, O, DISCOUNTED>
-{
-    /// The first input and the first output.
+    /// One line of the first input and of the first output.
     #[inline(always)]
-    pub(super) fn into_firsts(self) -> (&'a [[F; LANES]], &'a mut [[F; LANES]]) {
-        (self.inputs[0], self.outputs.into_iter().next().expect("there is an output"))
-    }
-
-    #[inline(always)]
-    pub(super) fn vectors(&self) -> usize {
-        self.outputs[0].len()
-    }
-
-    /// Loads the vectors at `index`, puts them through `estimator`, and stores what comes out.
-    #[inline(always)]
-    pub(super) fn apply<S: Simd, E: Estimator<F, I, O>>(
-        &mut self,
-        index: usize,
-        opening: u64,
-        simd: S,
-        estimator: E,
-        scan: &mut impl Scan<F, S>,
-    ) {
-        let zero = splat::<F, S>(simd, 0.0);
-        let mut inputs = [zero; I];
-        for (input, line) in inputs.iter_mut().zip(self.inputs) {
-            *input = Vector::<F, S>::load_array(simd, line[index]);
-        }
-        let terminated =
-            if E::EPISODES && !DISCOUNTED { bytes(&self.terminated[index]) } else { 0 };
-        let truncated = if E::EPISODES { bytes(&self.truncated[index]) } else { 0 };
-        let flagged = opening | terminated | truncated;
-        let mask = if E::MASKED { Some(F::mask(simd, bytes(&self.mask[index]))) } else { None };
-        let mut ends = Ends { terminated: None, end: None, discount: None, mask };
-        let mut stopped = Mask::<F, S>::splat(simd, false);
-        if DISCOUNTED {
-            let discount = Vector::<F, S>::load_array(simd, self.discount[index]);
-            (stopped, ends.discount) = (discount.simd_eq(zero), Some(discount));
-        }
-        let has_end = flagged != 0 || (DISCOUNTED && stopped.any_true());
-        let outputs = if has_end && (E::EPISODES || E::ACCUMULATES) {
-            ends.terminated = Some(stopped | F::mask(simd, terminated));
-            ends.end = Some(stopped | F::mask(simd, flagged));
-            estimator.apply(inputs, ends, scan)
-        } else {
-            estimator.apply(inputs, ends, scan)
-        };
-        for (line, output) in self.outputs.iter_mut().zip(outputs) {
-            line[index] = output.to_array();
-        }
+    pub(super) fn plain_line(&mut self, line: usize) -> (&[F], &mut [F]) {
+        assert!(line < self.lines);
+        let (x, y) = (start(self.floats[0], line), start(self.floats[OUTPUT], line));
+        // SAFETY: the line is inside the tile. The output overlaps nothing, and `self` stays borrowed.
+        unsafe { (slice::from_raw_parts(x, self.width), slice::from_raw_parts_mut(y, self.width)) }
     }
 }
 
-/// Eight flags as one word, with the first in its lowest byte.
 #[inline(always)]
-fn bytes(flags: &[bool; LANES]) -> u64 {
-    // SAFETY: a `bool` is one initialized byte.
-    u64::from_le(unsafe { flags.as_ptr().cast::<u64>().read_unaligned() })
+fn start<T>(lines: Option<Lines<T>>, line: usize) -> *mut T {
+    let Lines { start, pitch } = lines.expect("the estimator's arrays were given");
+    start.wrapping_offset(line as isize * pitch)
 }
 
-/// The first `len` of `buffer`, filled. The rest costs nothing, which a small call needs.
-pub(super) fn filled(buffer: &mut [MaybeUninit<f64>], len: usize, value: f64) -> &mut [f64] {
-    let buffer = &mut buffer[..len];
-    buffer.fill(MaybeUninit::new(value));
-    // SAFETY: every element has just been written.
-    unsafe { buffer.assume_init_mut() }
+/// Room on the stack for a number for each sequence of a sheet, from the start of a cache line.
+#[repr(align(64))]
+pub(super) struct PerSequence([MaybeUninit<f64>; MAX_SEQUENCES]);
+
+impl PerSequence {
+    pub(super) const fn uninit() -> Self {
+        Self([const { MaybeUninit::uninit() }; MAX_SEQUENCES])
+    }
+
+    /// The first `len`, zeroed. The rest costs nothing, which a small call needs.
+    pub(super) fn zeros(&mut self, len: usize) -> &mut [f64] {
+        let numbers = &mut self.0[..len];
+        numbers.fill(MaybeUninit::new(0.0));
+        // SAFETY: every element has just been written.
+        unsafe { numbers.assume_init_mut() }
+    }
 }

@@ -1,147 +1,193 @@
 //! The kernel for a long, time-contiguous sum with no weights and no ends.
 //!
-//! With `w[t]` the discounted sum of the eight steps up to `t`, `y[t] = w[t] + γ⁸·y[t-8]`, which
-//! stays inside each lane. Loads at four offsets give half of `w`, so a vector takes one shuffle
-//! where [`along`](super::along) takes six. Sums are in the data's own type inside a block, and
-//! each lane has an `f64` carry from block to block.
+//! Take vectors of eight lanes, and call the discounted sum of the eight steps up to `t` its
+//! *window*. Then `y[t] = window[t] + γ⁸·y[t-8]`, which stays inside each lane. A window is made by
+//! doubling: the sum of eight steps is that of four, plus `γ⁴` times the same four steps earlier.
+//! So a vector takes one shuffle where [`along`](super::along) takes six.
+//!
+//! Sums are in the data's own type inside a *block* of vectors, and each lane has an `f64` carry
+//! from block to block.
 
 use fearless_simd::f64x8;
 use fearless_simd::prelude::*;
 
+use super::order::nth;
 use super::tile::Tile;
 use super::walk::State;
-use super::{Estimator, nth};
-use crate::float::{Float, LANES, Vector, flush, powers, splat};
+use crate::float::{Element, MAX_LANES, MIN_LANES, Part, Vector};
+use crate::math::{flush, flush_parts, powers};
 
 /// The vectors in a block.
-const BLOCK: usize = LANES;
+const BLOCK: usize = 8;
 /// The blocks between two flushes of the carries.
 const FLUSH_EVERY: usize = 8;
-/// The vectors from which a line repays its slower start.
-pub(super) const SHORTEST: usize = 2 * BLOCK;
+/// The steps from which a line repays its slower start.
+pub(super) const SHORTEST: usize = 128;
+
+/// An `f64` for each lane. A vector of eight uses only the first part.
+type Parts = [Part; MAX_LANES / MIN_LANES];
 
 #[inline(always)]
-pub(super) fn scan<F, S, E, const I: usize, const O: usize>(
-    simd: S,
-    mut tile: Tile<'_, F>,
+pub(super) fn scan<V: Vector>(
+    simd: V::Token,
+    mut tile: Tile<'_, V::Element>,
     state: State<'_>,
-) where
-    F: Float,
-    S: Simd,
-    E: Estimator<F, I, O>,
-{
-    let lines = tile.lines();
-    let mut powers = Powers::<F, S>::new(simd, state.decays[0], E::BACKWARD);
+    backward: bool,
+) {
+    let (lines, vectors) = (tile.lines(), tile.width() / V::LEN);
+    let mut powers = Powers::<V>::new(simd, state.decays[0], backward);
     for row in 0..lines {
-        let row = nth(row, lines, E::BACKWARD);
+        let row = nth(row, lines, backward);
         if state.decays[row] != powers.decay {
-            powers = Powers::new(simd, state.decays[row], E::BACKWARD);
+            powers = Powers::new(simd, state.decays[row], backward);
         }
-        let (x, y) = tile.line::<E, I, O, false>(row).into_firsts();
-        let mut sum = Sum::start(&powers, x, state.carries[row], E::BACKWARD);
-        for block in 1..=(x.len() - 1) / BLOCK {
+        let (x, y) = tile.plain_line(row);
+        let mut sum = Sum::start(&powers, x, state.carries[row], backward);
+        for block in 1..=(vectors - 1) / BLOCK {
             sum.advance(x, y, BLOCK);
             if block % FLUSH_EVERY == 0 {
-                sum.carries = f64x8::load_array(simd, sum.carries.to_array().map(flush::<F>));
+                flush_parts::<V>(simd, &mut sum.carries[..V::PARTS]);
             }
         }
-        sum.advance(x, y, (x.len() - 1) % BLOCK);
-        y[nth(x.len() - 1, x.len(), E::BACKWARD)] = sum.pending.to_array();
-        state.carries[row] = flush::<F>(sum.carries[nth(LANES - 1, LANES, E::BACKWARD)]);
+        sum.advance(x, y, (vectors - 1) % BLOCK);
+        store(sum.pending, y, nth(vectors - 1, vectors, backward));
+        let carry = sum.carries.as_flattened()[nth(V::LEN - 1, V::LEN, backward)];
+        state.carries[row] = flush::<V::Element>(carry);
     }
 }
 
-struct Powers<F: Float, S: Simd> {
+#[inline(always)]
+fn store<V: Vector>(vector: V, y: &mut [V::Element], index: usize) {
+    vector.store_slice(&mut y[index * V::LEN..][..V::LEN]);
+}
+
+/// Powers of the decay.
+struct Powers<V: Vector> {
     decay: f64,
-    one_step: Vector<F, S>,
-    four_steps: Vector<F, S>,
+    /// Over 1, 2, 4 and 8 steps.
+    doublings: [V; 4],
     /// Over each lane's distance from the vector before.
-    ramp: f64x8<S>,
-    /// Over 1 to [`BLOCK`] vectors.
-    vectors: [f64; BLOCK],
-    rounded: [F; BLOCK],
+    ramp: Parts,
+    /// Over 0 to [`BLOCK`] vectors.
+    vectors: [f64; BLOCK + 1],
+    rounded: [V::Element; BLOCK + 1],
 }
 
-impl<F: Float, S: Simd> Powers<F, S> {
+impl<V: Vector> Powers<V> {
     #[inline(always)]
-    fn new(simd: S, decay: f64, backward: bool) -> Self {
-        let steps = powers::<F>(decay);
-        let vectors = powers::<F>(steps[LANES - 1]);
-        let ramp = std::array::from_fn(|lane| steps[nth(lane, LANES, backward)]);
-        Self {
-            decay,
-            one_step: splat::<F, S>(simd, steps[0]),
-            four_steps: splat::<F, S>(simd, steps[3]),
-            ramp: f64x8::load_array(simd, ramp),
-            vectors,
-            rounded: vectors.map(F::rounded),
+    fn new(simd: V::Token, decay: f64, backward: bool) -> Self {
+        let steps = powers::<V::Element>(decay);
+        let mut doublings = [V::constant(simd, 0.0); 4];
+        for (round, power) in doublings.iter_mut().enumerate() {
+            *power = V::constant(simd, steps[1 << round]);
         }
-    }
-
-    /// For each lane of the vector at `index`, the discounted sum of the four steps up to it.
-    #[inline(always)]
-    fn fours(&self, x: &[[F; LANES]], index: usize, backward: bool) -> Vector<F, S> {
-        let (simd, x) = (self.one_step.token(), x.as_flattened());
-        let start = |back| if backward { index * LANES + back } else { index * LANES - back };
-        let mut sum = Vector::<F, S>::from_slice(simd, &x[start(3)..][..LANES]);
-        for back in [2, 1, 0] {
-            let later = Vector::<F, S>::from_slice(simd, &x[start(back)..][..LANES]);
-            sum = sum.mul_add(self.one_step, later);
+        let mut ramp = Parts::default();
+        for lane in 0..V::LEN {
+            ramp.as_flattened_mut()[lane] = steps[nth(lane, V::LEN, backward) + 1];
         }
-        sum
-    }
-
-    /// The same for eight steps, from the fours of a vector and of the one before it.
-    #[inline(always)]
-    fn eights(&self, before: Vector<F, S>, fours: Vector<F, S>, backward: bool) -> Vector<F, S> {
-        let earlier = if backward { fours.slide::<4>(before) } else { before.slide::<4>(fours) };
-        earlier.mul_add(self.four_steps, fours)
+        let vectors = *powers::<V::Element>(steps[V::LEN]).first_chunk().expect("blocks are short");
+        Self { decay, doublings, ramp, vectors, rounded: vectors.map(V::Element::rounded) }
     }
 }
 
-/// A line's sum after `done` vectors. The other fields are of the last of those.
-struct Sum<'a, F: Float, S: Simd> {
-    powers: &'a Powers<F, S>,
+/// Makes the windows of a line's vectors, which it must be given in the scan's order.
+struct Windows<V> {
     backward: bool,
-    done: usize,
-    fours: Vector<F, S>,
-    carries: f64x8<S>,
-    /// The result, which is stored only after the next vector's loads. Large arrays often start at
-    /// one offset in their pages, and x86 then takes those loads for ones that overlap the store.
-    pending: Vector<F, S>,
+    doublings: [V; 4],
+    /// For the vector before, the sums over 1, 2, 4 and 8 steps.
+    before: [V; 4],
 }
 
-impl<'a, F: Float, S: Simd> Sum<'a, F, S> {
+impl<V: Vector> Windows<V> {
+    /// Those of the vector at `index` of `x`, which also holds the vector before.
+    #[inline(always)]
+    fn next(&mut self, x: &[V::Element], index: usize) -> V {
+        if const { V::LEN == 8 } {
+            // A shift by one or two lanes takes AVX2 two shuffles, so loads are cheaper.
+            let mut fours = self.load(x, index, 3);
+            for earlier in [2, 1, 0] {
+                fours = fours.mul_add(self.doublings[0], self.load(x, index, earlier));
+            }
+            self.double::<4>(fours)
+        } else {
+            // AVX-512 takes one, and each such load would cross a cache line.
+            let twos = self.double::<1>(self.load(x, index, 0));
+            let fours = self.double::<2>(twos);
+            let eights = self.double::<4>(fours);
+            self.double::<8>(eights)
+        }
+    }
+
+    /// For each lane of the vector at `index`, the step that is `earlier` steps before it.
+    #[inline(always)]
+    fn load(&self, x: &[V::Element], index: usize, earlier: usize) -> V {
+        let start = if self.backward { index * V::LEN + earlier } else { index * V::LEN - earlier };
+        V::from_slice(self.doublings[0].token(), &x[start..][..V::LEN])
+    }
+
+    /// From sums over `STEPS` steps to sums over twice as many.
+    #[inline(always)]
+    fn double<const STEPS: usize>(&mut self, sums: V) -> V {
+        let round = STEPS.ilog2() as usize;
+        let before = std::mem::replace(&mut self.before[round], sums);
+        sums.delayed::<STEPS>(before, self.backward).mul_add(self.doublings[round], sums)
+    }
+}
+
+/// A line's sum after `done` vectors.
+struct Sum<'a, V: Vector> {
+    powers: &'a Powers<V>,
+    windows: Windows<V>,
+    done: usize,
+    /// The last vector's result.
+    carries: Parts,
+    /// The same as it is stored, but only after the next vector's loads. Large arrays often start
+    /// at one offset in their pages, and x86 then takes those loads for ones that overlap the store.
+    pending: V,
+}
+
+impl<'a, V: Vector> Sum<'a, V> {
     /// Does the first vector, which has `carry` before it and no steps to load.
     #[inline(always)]
-    fn start(powers: &'a Powers<F, S>, x: &[[F; LANES]], carry: f64, backward: bool) -> Self {
-        let simd = powers.ramp.token();
-        let (mut padded, index) = ([[F::default(); LANES]; 2], nth(1, 2, backward));
-        padded[index] = x[nth(0, x.len(), backward)];
-        let fours = powers.fours(&padded, index, backward);
-        let eights = powers.eights(splat::<F, S>(simd, 0.0), fours, backward);
-        let carries = powers.ramp.mul_add(carry, F::widen(eights));
-        Self { powers, backward, done: 1, fours, carries, pending: F::narrow(carries) }
+    fn start(powers: &'a Powers<V>, x: &[V::Element], carry: f64, backward: bool) -> Self {
+        let simd = powers.doublings[0].token();
+        let before = [V::constant(simd, 0.0); 4];
+        let mut windows = Windows { backward, doublings: powers.doublings, before };
+        let (mut padded, index) = ([V::Element::default(); 2 * MAX_LANES], nth(1, 2, backward));
+        store(windows.load(x, nth(0, x.len() / V::LEN, backward), 0), &mut padded, index);
+        let mut carries = powers.ramp;
+        scale_and_add(&mut carries, carry, windows.next(&padded, index));
+        Self { powers, windows, done: 1, carries, pending: V::from_parts(simd, &carries) }
     }
 
     /// Does a block of `len` vectors.
     #[inline(always)]
-    fn advance(&mut self, x: &[[F; LANES]], y: &mut [[F; LANES]], len: usize) {
-        let Self { powers, backward, done, .. } = *self;
+    fn advance(&mut self, x: &[V::Element], y: &mut [V::Element], len: usize) {
+        let (powers, backward) = (self.powers, self.windows.backward);
         // The block, and the vector before it.
-        let start = if backward { x.len() - done - len } else { done - 1 };
-        let (x, y) = (&x[start..][..len + 1], &mut y[start..][..len + 1]);
-        let (carries, mut local) = (F::narrow(self.carries), self.pending);
+        let first = if backward { x.len() / V::LEN - self.done - len } else { self.done - 1 };
+        let (start, steps) = (first * V::LEN, (len + 1) * V::LEN);
+        let (x, y) = (&x[start..][..steps], &mut y[start..][..steps]);
+        let carries = V::from_parts(self.pending.token(), &self.carries);
+        let mut local = self.pending;
         for i in 0..len {
-            let fours = powers.fours(x, nth(i + 1, len + 1, backward), backward);
-            y[nth(i, len + 1, backward)] = self.pending.to_array();
-            let eights = powers.eights(self.fours, fours, backward);
-            local = if i == 0 { eights } else { local.mul_add(powers.rounded[0], eights) };
-            (self.fours, self.pending) = (fours, carries.mul_add(powers.rounded[i], local));
+            let windows = self.windows.next(x, nth(i + 1, len + 1, backward));
+            store(self.pending, y, nth(i, len + 1, backward));
+            local = if i == 0 { windows } else { local.mul_add(powers.rounded[1], windows) };
+            self.pending = carries.mul_add(powers.rounded[i + 1], local);
         }
         if len > 0 {
-            self.carries = self.carries.mul_add(powers.vectors[len - 1], F::widen(local));
+            scale_and_add(&mut self.carries, powers.vectors[len], local);
             self.done += len;
         }
+    }
+}
+
+/// `parts = scale·parts + vector`, in `f64`.
+#[inline(always)]
+fn scale_and_add<V: Vector>(parts: &mut Parts, scale: f64, vector: V) {
+    for (i, part) in parts[..V::PARTS].iter_mut().enumerate() {
+        let old = f64x8::load_array(vector.token(), *part);
+        *part = old.mul_add(scale, vector.widen_part(i)).to_array();
     }
 }

@@ -100,6 +100,13 @@ fn a_nan_or_infinity_reaches_only_the_steps_that_depend_on_it() {
 }
 
 #[test]
+fn a_nan_in_a_long_sum_spreads_one_way() {
+    let mut case = Case::random(3, (160, 17), 0.0);
+    (0..17).for_each(|row| case.reward[(70 + row, row)] = f64::NAN);
+    SUMS[..2].iter().for_each(|&op| check(op, &case));
+}
+
+#[test]
 fn ratios_may_overflow_and_underflow() {
     let mut case = Case::random(4, (16, 1), 0.0);
     let extremes = [1e30, -1e30, 800.0, -800.0, 89.0, -88.0, f64::INFINITY, f64::NEG_INFINITY];

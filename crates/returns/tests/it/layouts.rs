@@ -12,8 +12,9 @@ fn check_all(shape: (usize, usize)) {
     ESTIMATORS.into_iter().chain(SUMS).for_each(|op| check(op, &case));
 }
 
+/// The last two are cut into all three kinds of strip.
 fn around_multiples_of_the_width() -> impl Iterator<Item = usize> {
-    (1..=17).chain([23, 24, 25, 31, 32, 33])
+    (1..=17).chain([23, 24, 25, 31, 32, 33, 72, 75])
 }
 
 #[test]
@@ -31,6 +32,14 @@ fn carries_cross_the_seams_between_tiles() {
     for shape in [(511, 1), (512, 1), (1033, 2), (67, 9), (9, 67)] {
         let case = Case::random(0, shape, 0.01).varying();
         SUMS[2..].iter().chain(&ESTIMATORS[2..5]).for_each(|&op| check(op, &case));
+    }
+}
+
+#[test]
+fn long_sums_match_the_reference_around_each_block() {
+    for steps in [127, 128, 136, 137, 144, 160, 256, 272, 288, 1171] {
+        let case = Case::random(0, (steps, 2), 0.0).varying();
+        SUMS[..2].iter().for_each(|&op| check(op, &case));
     }
 }
 

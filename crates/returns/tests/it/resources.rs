@@ -29,6 +29,29 @@ fn into_forms_allocate_nothing() {
     assert_eq!(allocation_counter::measure(|| everything().unwrap()).count_total, 0);
 }
 
+#[cfg(target_pointer_width = "64")]
+#[test]
+fn a_result_too_large_for_memory_is_an_error() {
+    let (one, no) = (ndarray::arr0(1.0f32), ndarray::arr0(false));
+    let shape = (1 << 28, 1 << 28);
+    let (x, flags) = (one.broadcast(shape).unwrap(), no.broadcast(shape).unwrap());
+    let steps = &Steps::new(x, x, flags, flags, Axis(0)).unwrap();
+    let no_steps = one.broadcast((0, 1 << 56)).unwrap();
+    let results = [
+        discounted_cumsum_right(x, 0.5, Axis(0)).map(drop),
+        discounted_cumsum_right_grad(no_steps, no_steps, 0.5, Axis(0)).map(drop),
+        gae(steps, x, 0.5, 0.5).map(drop),
+        n_step_returns(steps, 0.5, 3).map(drop),
+        masked_gae(x, x, flags, 0.5, 0.5, Axis(0)).map(drop),
+        masked_whiten(x, flags, 0.0).map(drop),
+        group_advantages(x, flags, GroupMethod::Rloo).map(drop),
+        bootstrap(x, flags, flags, Autoreset::Disabled { final_values: &[] }).map(drop),
+    ];
+    for result in results {
+        assert!(matches!(result, Err(Error::OutOfMemory { .. })), "{result:?}");
+    }
+}
+
 #[cfg(feature = "parallel")]
 #[test]
 fn the_bits_do_not_depend_on_the_number_of_threads() {

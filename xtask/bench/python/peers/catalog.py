@@ -55,6 +55,7 @@ SUITES = {
             "returns/gae_128x4096": Row(_GAE),
             "returns/gae_32768": Row(_GAE),
             "returns/vtrace_80x256": Row(("numba", "rlax", "torchrl", "rlox")),
+            "returns/masked_gae_512x8192": Row(("numba", "torch")),
             "python/cumsum_1x100000": Row(_CUMSUM[:-1], ("tianshou",), times_peer=5),
             "python/gae_2048x64": Row(_GAE[:-1], ("tianshou",), times_peer=4),
         }

@@ -37,6 +37,7 @@ PACKAGES = {
     "scipy": ["scipy"],
     "tensordict": ["tensordict", "torch"],
     "tianshou": ["tianshou", "torch"],
+    "torch": ["torch"],
     "torch-discounted-cumsum": ["torch", "ninja", "torch-discounted-cumsum"],
     "torchrl": ["torchrl", "tensordict", "torch"],
 }

@@ -21,6 +21,19 @@ pub(super) fn vtrace(rollout: &Rollout, vs: &mut [f32], advantage: &mut [f32]) {
     black_box((vs, advantage));
 }
 
+pub(super) fn masked_gae(reward: &[f32], value: &[f32], mask: &[bool], advantage: &mut [f32]) {
+    dispatch!(Level::new(), _ => masked_gae_pass(reward, value, mask, advantage));
+    black_box(advantage);
+}
+
+#[inline(always)]
+fn masked_gae_pass(reward: &[f32], value: &[f32], mask: &[bool], advantage: &mut [f32]) {
+    let inputs = reward.iter().zip(value).zip(mask);
+    for (advantage, ((reward, value), &mask)) in advantage.iter_mut().zip(inputs) {
+        *advantage = f32::from_bits((reward + value).to_bits() ^ u32::from(mask));
+    }
+}
+
 #[inline(always)]
 fn gae_pass(rollout: &Rollout, advantage: &mut [f32]) {
     for (advantage, sum) in advantage.iter_mut().zip(sums(rollout)) {

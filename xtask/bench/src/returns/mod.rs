@@ -3,11 +3,11 @@
 mod limit;
 
 use anyhow::{Result, ensure};
-use ndarray::{Array2, ArrayView1, Axis};
+use ndarray::{Array2, ArrayView1, Axis, s};
 use stepwell_returns::reference::{self, Step};
 use stepwell_returns::{
     Steps, VTraceOptions, discounted_cumsum_left_into, discounted_cumsum_right,
-    discounted_cumsum_right_into, gae_into, vtrace_into,
+    discounted_cumsum_right_into, gae_into, masked_gae_into, vtrace_into,
 };
 
 use crate::harness::{Bench, race};
@@ -25,6 +25,7 @@ pub(crate) fn run(bench: &mut Bench) -> Result<()> {
     gae(bench, "returns/gae_128x4096", (128, 4096), 1.25)?;
     gae(bench, "returns/gae_32768", (32768, 1), 2.0)?;
     vtrace(bench, "returns/vtrace_80x256", (80, 256))?;
+    masked_gae(bench, "returns/masked_gae_512x8192", (512, 8192))?;
     precision(bench, "returns/precision_ones", Array2::ones((1, 10_000)), 10.0)?;
     precision(bench, "returns/precision_normal", Random::new().normal((1, 10_000)), 3.0)
 }
@@ -61,15 +62,19 @@ fn sparse(bench: &mut Bench, name: &str) -> Result<()> {
     if !bench.wants(name) {
         return Ok(());
     }
-    let shape = (1, 100_000);
-    let dense = Random::new().normal(shape);
-    let sparse = Array2::from_shape_fn(shape, |(_, t)| f32::from(t + 1 == shape.1));
-    let (mut y, mut dense_y) = (Array2::zeros(shape), Array2::zeros(shape));
+    // Where an output lies in its page, relative to its input, moves the time by up to a third. So
+    // each array is a row of whole pages.
+    let (steps, pitch) = (100_000, 102_400);
+    let (mut x, mut y) = (Random::new().normal((2, pitch)), Array2::zeros((2, pitch)));
+    x.row_mut(0).fill(0.0);
+    x[(0, steps - 1)] = 1.0;
+    let (sparse, dense) = (x.slice(s![0, ..steps]), x.slice(s![1, ..steps]));
+    let (mut y, mut dense_y) = y.multi_slice_mut((s![0, ..steps], s![1, ..steps]));
     let timing = race(
-        || discounted_cumsum_right_into(&sparse, GAMMA, Axis(1), &mut y),
-        || discounted_cumsum_right_into(&dense, GAMMA, Axis(1), &mut dense_y),
+        || discounted_cumsum_right_into(sparse, GAMMA, Axis(0), &mut y),
+        || discounted_cumsum_right_into(dense, GAMMA, Axis(0), &mut dense_y),
     );
-    check(name, y.row(0), &reference::cumsum(&widened(sparse.row(0)), GAMMA, true))?;
+    check(name, y.view(), &reference::cumsum(&widened(sparse), GAMMA, true))?;
     bench.push(Row::ratio(name, timing).at_most(1.2).note("the limit is the dense row"));
     Ok(())
 }
@@ -109,6 +114,28 @@ fn vtrace(bench: &mut Bench, name: &str, shape: (usize, usize)) -> Result<()> {
         check(name, advantage.column(env), &expected[1])?;
     }
     bench.push(Row::ratio(name, timing).at_most(4.0));
+    Ok(())
+}
+
+/// A quarter of the tokens are unmasked, at random, so that no stretch of them can be left unread.
+fn masked_gae(bench: &mut Bench, name: &str, shape: (usize, usize)) -> Result<()> {
+    if !bench.wants(name) {
+        return Ok(());
+    }
+    let mut random = Random::new();
+    let [reward, value] = [(); 2].map(|()| random.normal(shape));
+    let mask = Array2::from_shape_simple_fn(shape, || random.uniform() < 0.25);
+    let (mut advantage, mut bare) = (Array2::zeros(shape), vec![0.0; mask.len()]);
+    let timing = race(
+        || masked_gae_into(&reward, &value, &mask, GAMMA, LAMBDA, Axis(1), &mut advantage),
+        || limit::masked_gae(flat(&reward), flat(&value), flat(&mask), &mut bare),
+    );
+    for (row, advantage) in advantage.rows().into_iter().enumerate() {
+        let (reward, value) = (widened(reward.row(row)), widened(value.row(row)));
+        let exact = reference::masked_gae(&reward, &value, &mask.row(row).to_vec(), GAMMA, LAMBDA);
+        check(name, advantage, &exact)?;
+    }
+    bench.push(Row::ratio(name, timing).at_most(2.0));
     Ok(())
 }
 

@@ -264,6 +264,55 @@ def vtrace(steps: int, rows: int) -> Makers:
     return {job.__name__: job for job in (numba, rlax, torchrl, rlox)}
 
 
+def _masked_gae_loop(reward: Array, value: Array, mask: Array, y: Array) -> Array:
+    gamma, lam = np.float32(GAMMA), np.float32(LAMBDA)
+    future = np.zeros(reward.shape[1], np.float32)
+    for t in range(reward.shape[0] - 1, -1, -1):
+        for row in range(reward.shape[1]):
+            # Products, since a branch on a random mask is several times slower.
+            own, later, counts = value[t, row], future[row], np.float32(mask[t, row])
+            y[t, row] = advantage = counts * (reward[t, row] + gamma * later - own)
+            future[row] = later + counts * (own - later) + lam * advantage
+    return y
+
+
+def _masked_gae_chunks(reward: Any, value: Any, mask: Any) -> Any:
+    """Scans `value + lam * advantage` inside all chunks of 64 steps at once, then joins them."""
+    shape = (-1, 64, reward.shape[1])
+    a = value.lerp(reward, LAMBDA).mul_(mask).view(shape)
+    b = mask.float().mul_(GAMMA * LAMBDA - 1).add_(1).view(shape)
+    for t in range(shape[1] - 2, -1, -1):
+        a[:, t].addcmul_(b[:, t], a[:, t + 1])
+        b[:, t].mul_(b[:, t + 1])
+    for chunk in range(len(a) - 2, -1, -1):
+        a[chunk].addcmul_(b[chunk], a[chunk + 1, 0])
+    advantage = reward - value
+    advantage[:-1].add_(a.view(reward.shape)[1:], alpha=GAMMA)
+    return advantage.mul_(mask)
+
+
+def masked_gae(rows: int, steps: int) -> Makers:
+    """Both peers are fastest on time-major arrays."""
+    reward, value = RNG.standard_normal((2, steps, rows), np.float32)
+    mask = RNG.random((steps, rows)) < 0.25
+    y = np.zeros((steps, rows))
+    for row in range(rows):
+        r, v = reward[mask[:, row], row], value[mask[:, row], row].astype(float)
+        y[mask[:, row], row] = _scan(r + GAMMA * np.append(v[1:], 0) - v, GAMMA * LAMBDA)
+
+    def numba() -> Job:
+        return _job(
+            partial(_numba(_masked_gae_loop), reward, value, mask, np.empty_like(reward)), y
+        )
+
+    def torch() -> Job:
+        from torch import from_numpy
+
+        return _job(partial(_masked_gae_chunks, *map(from_numpy, (reward, value, mask))), y)
+
+    return {job.__name__: job for job in (numba, torch)}
+
+
 WORKLOADS: dict[str, Callable[[], Makers]] = {
     "cumsum_1x100000": partial(cumsum, 1, 100_000),
     "cumsum_256x1024": partial(cumsum, 256, 1024),
@@ -272,6 +321,7 @@ WORKLOADS: dict[str, Callable[[], Makers]] = {
     "gae_128x4096": partial(gae, 128, 4096),
     "gae_32768": partial(gae, 32_768, 1),
     "vtrace_80x256": partial(vtrace, 80, 256),
+    "masked_gae_512x8192": partial(masked_gae, 512, 8192),
 }
 
 
