@@ -74,7 +74,7 @@ impl Project {
     }
 
     /// Where cargo runs rustc, and rustc the linker.
-    pub(super) fn workspace_root(&self) -> &Path {
+    pub(crate) fn workspace_root(&self) -> &Path {
         &self.workspace_root
     }
 

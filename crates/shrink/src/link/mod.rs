@@ -72,9 +72,15 @@ impl Link {
         let arguments = Vec::from_iter(arguments.lines().filter(|it| !is_for_capture_only(it)));
         fs::write(directory.join(ARGUMENTS), arguments.join("\n"))?;
 
+        // A linker script may include one in the folder where the linker ran, as firmware's does
+        // `memory.x`. The archive has every file under its absolute path.
+        let former_directory = builder.project().workspace_root().strip_prefix("/")?;
+        fs::create_dir_all(directory.join(former_directory))?;
+
         let flavor = if is_elf { "gnu" } else { "wasm" };
         let module = Module::new(builder.project().name(), ["-flavor", flavor])
             .with_args([&format!("@{ARGUMENTS}"), "--threads=1", "--strip-debug"])
+            .with_args([format!("-L./{}", former_directory.display())])
             .with_args(REMARKS)
             .with_directory(directory);
         let (baseline, functions) = (Arc::new(baseline), Arc::new(functions));

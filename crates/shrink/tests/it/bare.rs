@@ -145,3 +145,13 @@ fn a_cdylib_shrinks_from_its_own_profile_and_keeps_its_exports() {
     assert!(!report.command.iter().any(|word| word.contains("opt-level")));
     assert_says(&succeeds(Command::new("nm").arg("-D").arg(project.build(&report))), "T main");
 }
+
+#[test]
+fn a_linker_script_includes_one_from_the_root_of_the_project() {
+    let project = project();
+    project.write("link.x", "INCLUDE memory.x");
+    project.write("memory.x", "flash_size = 0x1234;");
+    succeeds(&mut project.shrink(&["--seconds=0", "--", "-Clink-arg=-Wl,link.x"]));
+    let symbols = succeeds(Command::new("nm").arg(project.report().unwrap().artifact));
+    assert_says(&symbols, "1234 A flash_size");
+}
