@@ -65,6 +65,6 @@ pub(crate) fn test(tools: &Environment, emulator: Option<&Path>) -> Result<()> {
             .python()
             .args(["-m", "pytest", TESTS])
             .args(extras)
-            .arg(format!("--ignore={TESTS}/cluster")),
+            .args(["cluster", "frameworks"].map(|folder| format!("--ignore={TESTS}/{folder}"))),
     )
 }

@@ -32,6 +32,22 @@ impl Checkpoint {
         py.detach(|| Ok(streams::Checkpoint::list(directory)?.flatten().map(Self::new).collect()))
     }
 
+    /// What is wrong with each of the others.
+    #[staticmethod]
+    fn problems(py: Python<'_>, directory: PathBuf) -> Result<Vec<String>> {
+        let listed = py.detach(|| streams::Checkpoint::list(directory).map(Vec::from_iter))?;
+        Ok(listed.iter().filter_map(|own| Some(own.as_ref().err()?.to_string())).collect())
+    }
+
+    /// Whether `name` is a large part, such as a replay, and not a stream or a pickle.
+    fn is_part(&self, py: Python<'_>, name: &str) -> Result<bool> {
+        let checkpoint = self.inner()?;
+        match py.detach(|| checkpoint.part(name)) {
+            Err(streams::Error::Invalid { .. }) => Ok(false),
+            part => Ok(part.map(|_| true)?),
+        }
+    }
+
     fn step(&self) -> PyResult<u64> {
         Ok(self.inner()?.step())
     }

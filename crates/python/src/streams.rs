@@ -9,7 +9,7 @@ use stepwell::batch::Batch;
 use stepwell::streams::{self, BoxStream, Mixer, State, Stream as _, Zip};
 
 use crate::arguments::{Timeout, named, whole};
-use crate::convert::{self, DictWriter, Reader};
+use crate::convert::{self, DictWriter, Output, Reader};
 use crate::error::Result;
 use crate::lifetime::{Owned, callback};
 use crate::turns::Turns;
@@ -46,12 +46,21 @@ pub(crate) struct Stream {
     is_heavy: bool,
     last_bytes: AtomicUsize,
     batches: DictWriter,
+    output: Output,
 }
 
 impl Stream {
-    pub(crate) fn new(stream: BoxStream<Batch>, is_heavy: bool) -> Self {
+    pub(crate) fn new(stream: BoxStream<Batch>, is_heavy: bool, output: Output) -> Self {
         let source = Owned::new(Source(Arc::new(Turns::new(stream))));
-        Self { source, is_heavy, last_bytes: usize::MAX.into(), batches: DictWriter::default() }
+        let (last_bytes, batches) = (usize::MAX.into(), DictWriter::default());
+        Self { source, is_heavy, last_bytes, batches, output }
+    }
+
+    /// A stage that reads `sources`. Its batches come out as the first one's do.
+    fn after(sources: &[&Self], stage: BoxStream<Batch>) -> Self {
+        let is_heavy = sources.iter().any(|source| source.is_heavy);
+        let output = sources.first().map(|first| first.output.clone());
+        Self::new(stage, is_heavy, output.unwrap_or_default())
     }
 
     pub(crate) fn source(&self) -> PyResult<Source> {
@@ -66,19 +75,20 @@ impl Stream {
         let (gil, mut source) = (if is_long { Gil::Release } else { Gil::Keep }, self.source()?);
         let batch = wait::call(py, gil, timeout.0, || Ok(source.next()?))?;
         self.last_bytes.store(convert::bytes(&batch), Relaxed);
-        self.batches.write(py, batch)
+        self.batches.write_as(py, batch, &self.output)
     }
 
     /// A stage that gives each batch to `function`, and goes on with the dict that it returns.
     fn map(&self, function: Py<PyAny>) -> PyResult<Self> {
         let (batches, results) = (DictWriter::default(), Reader::default());
+        let output = self.output.clone();
         let apply = move |batch| {
             callback(|py| {
-                let result = function.bind(py).call1((batches.write(py, batch)?,))?;
+                let result = function.bind(py).call1((batches.write_as(py, batch, &output)?,))?;
                 Ok(results.read(&result, None)?)
             })
         };
-        Ok(Self::new(self.source()?.try_map(apply).boxed(), true))
+        Ok(Self::new(self.source()?.try_map(apply).boxed(), true, self.output.clone()))
     }
 
     fn consec(
@@ -90,23 +100,23 @@ impl Stream {
     ) -> PyResult<Self> {
         let consec = self.source()?.consec(whole(length, "length")?, whole(count, "count")?);
         let consec = consec.prefix(whole(prefix, "prefix")?).strict(strict);
-        Ok(Self::new(consec.contiguous(true).boxed(), self.is_heavy))
+        Ok(Self::after(&[self], consec.contiguous(true).boxed()))
     }
 
     #[staticmethod]
-    fn zip(sources: Vec<PyRef<'_, Self>>) -> Result<Self> {
-        let is_heavy = sources.iter().any(|source| source.is_heavy);
+    fn zip(sources: Vec<PyRef<'_, Self>>, label: bool) -> Result<Self> {
+        let streams = Vec::from_iter(sources.iter().map(|stream| &**stream));
         let sources = sources.iter().map(|source| source.source()).collect::<PyResult<Vec<_>>>()?;
-        Ok(Self::new(Zip::new(sources)?.boxed(), is_heavy))
+        Ok(Self::after(&streams, Zip::new(sources)?.label(label).boxed()))
     }
 
     #[staticmethod]
     fn mix(sources: &Bound<'_, PyAny>, seed: &Bound<'_, PyAny>) -> Result<Self> {
         let sources: Vec<(String, f64, PyRef<'_, Self>)> = named(sources, "weights")?;
         let seed = whole(seed, "seed")?;
-        let is_heavy = sources.iter().any(|(.., source)| source.is_heavy);
+        let streams = Vec::from_iter(sources.iter().map(|(.., stream)| &**stream));
         let sources =
-            sources.into_iter().map(|(name, weight, own)| Ok((name, weight, own.source()?)));
-        Ok(Self::new(Mixer::new(sources.collect::<PyResult<Vec<_>>>()?, seed)?.boxed(), is_heavy))
+            sources.iter().map(|(name, weight, own)| Ok((name.clone(), *weight, own.source()?)));
+        Ok(Self::after(&streams, Mixer::new(sources.collect::<PyResult<Vec<_>>>()?, seed)?.boxed()))
     }
 }

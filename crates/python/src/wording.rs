@@ -1,5 +1,7 @@
 //! The crates' messages in Python's words.
 
+use stepwell::replay::Role;
+
 /// `message`, with each Rust call or argument between backticks as Python spells it.
 ///
 /// So `` `Builder::key(Role::IsLast, "done")` `` becomes `` `roles={"is_last": "done"}` ``.
@@ -9,38 +11,37 @@ pub(crate) fn in_python(message: &str) -> String {
         let is_quoted = at % 2 == 1;
         is_quoted.then(|| spelling(part)).flatten().unwrap_or_else(|| part.to_owned())
     });
-    Vec::from_iter(parts).join("`")
+    // Python takes all roles in one argument.
+    Vec::from_iter(parts).join("`").replace("}` and `roles={", ", ")
 }
 
 fn spelling(rust: &str) -> Option<String> {
-    if rust == "Builder::key" {
-        return Some("roles".to_owned());
-    }
-    let rust = rust.trim_start_matches("Builder::").trim_start_matches('.');
-    if let Some(mode) = rust.strip_prefix("Autoreset::") {
+    if let Some(call) = rust.strip_prefix("Builder::") {
+        return setting(call);
+    } else if let Some(mode) = rust.strip_prefix("Autoreset::") {
         return Some(format!("autoreset=\"{mode}\""));
-    } else if let Some(arguments) = rust.strip_prefix("key(Role::") {
-        let (role, key) = arguments.strip_suffix(')')?.split_once(", ")?;
-        return Some(format!("roles={{\"{}\": {key}}}", snake_case(role)));
     }
     let python = match rust {
         "batch size" => "items",
         "final_observations" => "final_obs",
         "lambda" => "lam",
         "resume_writer" => "resume_writers",
-        "share_observations(false)" => "share_observations=False",
         _ => return None,
     };
     Some(python.to_owned())
 }
 
-fn snake_case(name: &str) -> String {
-    let mut snake = String::new();
-    for letter in name.chars() {
-        if letter.is_ascii_uppercase() && !snake.is_empty() {
-            snake.push('_');
-        }
-        snake.push(letter.to_ascii_lowercase());
-    }
-    snake
+/// The argument for a call of the builder.
+fn setting(call: &str) -> Option<String> {
+    let Some((method, arguments)) = call.strip_suffix(')').and_then(|call| call.split_once('('))
+    else {
+        return Some(if call == "key" { "roles" } else { call }.to_owned());
+    };
+    let (role, key) = match method {
+        "key" => arguments.split_once(", ")?,
+        "without_role" => (arguments, "None"),
+        _ => return None,
+    };
+    let role = Role::ALL.iter().find(|own| format!("Role::{own:?}") == role)?;
+    Some(format!("roles={{\"{}\": {key}}}", role.name()))
 }

@@ -55,7 +55,7 @@ def test_names_locks_and_damage(tmp_path):
     with pytest.raises(TypeError, match="saved as f64"):
         sw.Replay(restore=(saved, "offline"), spec={"x": "f4"})
     with pytest.raises(TypeError, match="as a part"):
-        checkpoints.save(2, {"nested": {"replay": replay}})
+        checkpoints.save(2, {"nested": {"batches": replay.sampler(1)}})
     with pytest.raises(BlockingIOError):
         sw.Checkpoints(tmp_path)
     for file in (tmp_path / "data").iterdir():

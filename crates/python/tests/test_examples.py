@@ -1,12 +1,8 @@
-import pathlib
-import re
 import subprocess
 import sys
 
 import pytest
-from support import run
-
-ROOT = pathlib.Path(__file__).parents[3]
+from support import ROOT, run_page
 
 
 def test_dqn_learns_and_goes_on_exactly_after_a_kill(tmp_path):
@@ -23,11 +19,6 @@ def test_dqn_learns_and_goes_on_exactly_after_a_kill(tmp_path):
     assert float(whole[-1].split()[-1]) > 2 * float(whole[0].split()[-1])
 
 
-@pytest.mark.parametrize("page", ["README.md", "crates/python/README.md", "docs/python.md"])
-def test_the_manuals_code_runs(page, tmp_path):
-    """A page's blocks make one program, but for those marked `py`, which need more."""
-    blocks = re.findall(
-        r"^```python\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.DOTALL | re.MULTILINE
-    )
-    assert blocks
-    run("\n".join(blocks), cwd=tmp_path)
+@pytest.mark.parametrize("page", ["README.md", "crates/python/README.md"])
+def test_the_readmes_code_runs(page, tmp_path):
+    run_page(page, tmp_path)

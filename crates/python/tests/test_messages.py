@@ -1,5 +1,8 @@
 """Errors and warnings speak Python, and name the argument at fault."""
 
+import ast
+import re
+
 import numpy as np
 import pytest
 
@@ -68,3 +71,18 @@ def test_no_seed_is_a_fresh_one():
         return filled(seed=seed).sample(8)["x"].tolist()
 
     assert draws(0) == draws(0) and draws(None) != draws(None)
+
+
+def test_advice_on_roles_can_be_pasted():
+    flags = {"terminated": False, "truncated": False}
+    step = {"obs": 0, **flags, "next": {"obs": 1, "reward": 1.0, **flags}}
+    with pytest.warns(sw.UsageWarning) as given:
+        sw.Replay(sw.Windows(2, within_episodes=True)).writer().add(step)
+    [roles] = re.findall(r"`roles=(.*?)`", str(given[0].message))
+    assert ast.literal_eval(roles) == {key: f"next/{key}" for key in [*flags, "reward"]}
+
+    with pytest.warns(sw.UsageWarning, match='roles={"is_last": None}'):
+        sw.Replay(roles={"is_last": "unused"}).writer().add({"is_last": True})
+    writer = sw.Replay(roles={"is_last": None}).writer()
+    writer.add({"is_last": True})
+    assert writer.in_episode

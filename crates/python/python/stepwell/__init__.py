@@ -3,6 +3,7 @@
 Start at `Replay` and `Checkpoints`. The other modules are imported when they are first used:
 
 - `stepwell.embodied`: a drop-in for DreamerV3's replay.
+- `stepwell.sb3` and `stepwell.torchrl`: replay buffers for Stable-Baselines3 and TorchRL.
 - `stepwell.returns` and `stepwell.torch`: discounted sums and advantage estimators.
 - `stepwell.minari`: offline datasets.
 - `stepwell.compile_runner`: rewards from compilers.
@@ -22,17 +23,22 @@ from stepwell._options import (
     Items,
     Lifo,
     Mixture,
+    Offsets,
+    Padding,
     Prioritized,
     Recency,
     SamplesPerInsert,
     Selector,
     Shuffled,
     Spill,
+    Stack,
+    Stacks,
     StepPriorities,
     Transitions,
     Uniform,
     Windows,
 )
+from stepwell._outputs import Framework
 from stepwell._positions import Positions
 from stepwell._replay import Episode, Replay
 from stepwell._streams import Mixer, Stream, Zip
@@ -52,12 +58,15 @@ __all__ = [
     "Episode",
     "Episodes",
     "Fifo",
+    "Framework",
     "Hindsight",
     "Items",
     "Keys",
     "Lifo",
     "Mixer",
     "Mixture",
+    "Offsets",
+    "Padding",
     "Path",
     "Positions",
     "Prioritized",
@@ -71,6 +80,8 @@ __all__ = [
     "Shuffled",
     "Spec",
     "Spill",
+    "Stack",
+    "Stacks",
     "Stats",
     "StepPriorities",
     "Steps",
@@ -90,6 +101,15 @@ _publish(globals())
 if not _typing.TYPE_CHECKING:  # A checker would take any misspelt name for a module.
 
     def __getattr__(name: str) -> object:
-        if name in ("compile_runner", "embodied", "minari", "ray", "returns", "torch"):
+        if name in (
+            "compile_runner",
+            "embodied",
+            "minari",
+            "ray",
+            "returns",
+            "sb3",
+            "torch",
+            "torchrl",
+        ):
             return _importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """The `spec` argument of a replay: dtypes, shapes and Gymnasium's spaces."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from stepwell._types import flatten, whole
 
-#: A key, its dtype, and its shape if that was given. NumPy lacks bfloat16, so that goes by name.
-Declaration: TypeAlias = tuple[str, np.dtype[Any] | str, list[int] | None]
+#: A key, the name of its dtype, and its shape if that was given.
+Declaration: TypeAlias = tuple[str, str, list[int] | None]
+_NOTE_PREFIX = "Python's spec: "
 
 
 def declarations(spec: Mapping[str, Any], prefix: str = "") -> Iterator[Declaration]:
@@ -18,6 +20,24 @@ def declarations(spec: Mapping[str, Any], prefix: str = "") -> Iterator[Declarat
             yield from declarations({str(at): own for at, own in enumerate(value)}, f"{key}/")
         else:
             yield _declaration(key, value)
+
+
+def to_note(declared: list[Declaration]) -> str | None:
+    """The text that a replay saves with its settings, so that a loaded one makes the same casts."""
+    return _NOTE_PREFIX + json.dumps(declared) if declared else None
+
+
+def from_note(note: str) -> list[Declaration]:
+    """The reverse of `to_note`. A replay that Rust saved may have any other note."""
+    if not note.startswith(_NOTE_PREFIX):
+        return []
+    return [tuple(declared) for declared in json.loads(note.removeprefix(_NOTE_PREFIX))]
+
+
+def _dtype_name(dtype: Any) -> str:
+    if isinstance(dtype, str) and dtype == "bfloat16":  # NumPy lacks it.
+        return dtype
+    return "str" if np.dtype(dtype).kind in "OTU" else str(np.dtype(dtype).name)
 
 
 def _declaration(key: str, given: Any) -> Declaration:
@@ -34,8 +54,7 @@ def _declaration(key: str, given: Any) -> Declaration:
         lengths = (
             None if shape is None else [whole(length, key) for length in np.ravel(shape).tolist()]
         )
-        is_bfloat16 = isinstance(dtype, str) and dtype == "bfloat16"
-        return key, dtype if is_bfloat16 else np.dtype(dtype), lengths
+        return key, _dtype_name(dtype), lengths
     except (TypeError, ValueError):
         expected = "a dtype, a pair of a shape and a dtype, or a space of fixed shape"
         raise TypeError(f"`{key}` in `spec`: expected {expected}, got {given!r}") from None

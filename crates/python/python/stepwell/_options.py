@@ -1,12 +1,16 @@
 """The settings of a `Replay`. They are plain values, which the replay checks when it is made."""
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from numpy.typing import ArrayLike
 
-from stepwell._types import Batch, Keys, Path, key_list, local_path, require_type, whole
+from stepwell._types import Batch, Keys, Path, flatten, key_list, local_path, require_type, whole
+
+#: What stands in for a step outside the episode: the nearest one inside it, or zeros.
+Padding: TypeAlias = Literal["repeat", "zeros"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +19,7 @@ class Hindsight:
 
     With a chance of `ratio`, the goal under `desired` becomes `next/` + `achieved` of a later step
     of the same episode. `reward` gets the batch with its new goals, and returns a reward for each
-    row. It may run on a sampler's thread, and must not use the replay.
+    row. It runs on the thread that asks for the batch.
     """
 
     achieved: str
@@ -79,6 +83,70 @@ class Episodes:
     """Episodes that have ended, sampled as `[B, longest, ...]` with a `mask`."""
 
     _kind: ClassVar[str] = "Episodes"
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """Every step is an item, and each key is read at its own offsets from it: action chunks.
+
+    `Offsets({"obs": [-1, 0], "action": range(50)})` gives `obs` as `[B, 2, ...]`, `action` as
+    `[B, 50, ...]` and other keys as `[B, ...]`. An offset outside the episode reads the episode's
+    first or last step, or with `pad="zeros"` zeros. `batch["mask"]` has the listed keys, each true
+    where the step is real.
+    """
+
+    _kind: ClassVar[str] = "Offsets"
+    keys: Mapping[str, Iterable[int] | Mapping[str, Any]]
+    _: KW_ONLY
+    pad: Padding = "repeat"
+
+    def __post_init__(self) -> None:
+        require_type(self.keys, Mapping, "keys")
+        _check_padding(self.pad)
+        listed = {key: _offset_list(key, own) for key, own in flatten(self.keys).items()}
+        object.__setattr__(self, "keys", listed)
+
+
+def _offset_list(key: str, offsets: Any) -> Sequence[int]:
+    try:
+        return offsets if isinstance(offsets, range) else tuple(map(operator.index, offsets))
+    except TypeError:
+        expected = "a list of offsets, which are integers"
+        raise TypeError(f"`{key}`: expected {expected}, got {offsets!r}") from None
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A stack of the last `depth` frames of a key, oldest first. Each frame is stored once.
+
+    Before an episode's first frame come copies of it, or with `pad="zeros"` zeros, as in
+    Stable-Baselines3 and ale-py. The frames get a new axis, or are joined along their own `axis`:
+    4 frames of `[84, 84, 3]` give `[4, 84, 84, 3]`, and with `axis=-1`, `[84, 84, 12]`.
+    """
+
+    depth: int
+    _: KW_ONLY
+    pad: Padding = "repeat"
+    axis: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_padding(self.pad)
+
+
+def _check_padding(pad: str) -> None:
+    if pad not in ("repeat", "zeros"):
+        raise ValueError(f"`pad`: expected 'repeat' or 'zeros', got {pad!r}")
+
+
+#: The frame stack of some keys. A number is a `Stack` of that depth.
+Stacks: TypeAlias = Mapping[str, int | Stack | Mapping[str, Any]]
+
+
+def stack_list(stacks: Stacks) -> list[tuple[str, Stack]]:
+    """The argument `stack`, by path."""
+    require_type(stacks, Mapping, "stack")
+    listed = flatten(stacks).items()
+    return [(key, own if isinstance(own, Stack) else Stack(own)) for key, own in listed]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,5 +272,5 @@ class Mixture:
         object.__setattr__(self, "members", tuple(map(tuple, members)))
 
 
-Items: TypeAlias = Transitions | Windows | Episodes
+Items: TypeAlias = Transitions | Windows | Episodes | Offsets
 Selector: TypeAlias = Uniform | Shuffled | Fifo | Lifo | Recency | Prioritized | Mixture

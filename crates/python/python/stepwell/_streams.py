@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic
 
+from numpy.typing import ArrayLike
+
 from stepwell._native import streams as native
+from stepwell._native.replay import Replay
 from stepwell._types import Batch, require_type, seed_or_entropy
 
 if TYPE_CHECKING:
@@ -20,8 +23,10 @@ _Result = TypeVar("_Result")
 class Stream(Generic[_Item_co]):
     """An iterator of batches, from `Replay.sampler`, `Zip` or `Mixer`."""
 
-    def __init__(self, stream: native.Stream) -> None:
+    def __init__(self, stream: native.Stream, replay: Replay | None = None) -> None:
         self._native = stream
+        #: The replay that every row comes from, if there is one.
+        self._replay = replay
 
     def __iter__(self) -> "Stream[_Item_co]":
         return self
@@ -30,7 +35,10 @@ class Stream(Generic[_Item_co]):
         return self._native.next(None)  # type: ignore[return-value]
 
     def __reduce__(self) -> Any:
-        raise TypeError("a Stream cannot be pickled: give it to `Checkpoints.save` as a part")
+        raise TypeError(
+            "a Stream cannot be pickled or copied: make a new one of the replay's copy, or give it "
+            "to `Checkpoints.save` as a part"
+        )
 
     def next(self, *, timeout: float | None = None) -> _Item_co:
         """The next batch. After a `TimeoutError` nothing is lost, and it may be asked again."""
@@ -52,7 +60,7 @@ class Stream(Generic[_Item_co]):
 
         Each has its number under `consec`. Unless `strict`, windows may be longer than that needs.
         """
-        return Stream(self._as_source().consec(length, count, prefix, strict))
+        return Stream(self._as_source().consec(length, count, prefix, strict), self._replay)
 
     def _as_source(self) -> native.Stream:
         """What a native stage after this one reads."""
@@ -63,7 +71,7 @@ class _Mapped(Stream[_Result]):
     """It has no state of its own, so `_native`, which checkpoints save, is its source's."""
 
     def __init__(self, source: Stream[Any], function: Callable[[Any], _Result]) -> None:
-        super().__init__(source._native)
+        super().__init__(source._native, source._replay)
         self._functions: list[Callable[[Any], Any]] = [*getattr(source, "_functions", ()), function]
 
     def __next__(self) -> _Result:
@@ -85,10 +93,35 @@ class _Mapped(Stream[_Result]):
 
 
 class Zip(Stream[Batch]):
-    """Joins a batch of each source along the first axis, as for half offline and half live."""
+    """Joins a batch of each source along the first axis, as for half demonstrations and half live.
 
-    def __init__(self, sources: Iterable[Stream[Any]]) -> None:
-        super().__init__(native.Stream.zip([_source(source) for source in sources]))
+    Rows that come without a `weight` get 1, and shorter episodes are padded and masked. With
+    `label`, `batch["source"]` has the number of each row's source. The batch has the first
+    source's kind of arrays.
+    """
+
+    def __init__(self, sources: Iterable[Stream[Any]], *, label: bool = False) -> None:
+        sources = list(sources)
+        super().__init__(native.Stream.zip([_source(source) for source in sources], label))
+        self._replays = [source._replay for source in sources]
+
+    def update_priorities(self, batch: Batch, priorities: ArrayLike) -> int:
+        """Sends the priority of each row of a labelled `batch` to the replay that it came from.
+
+        Returns how many were dropped because they have been evicted.
+        """
+        require_type(batch, Mapping, "batch")
+        if "source" not in batch:
+            raise KeyError("expected a batch with `source`: make the `Zip` with `label=True`")
+        replays = [replay for replay in self._replays if replay is not None]
+        if len(replays) < len(self._replays):
+            number = self._replays.index(None)
+            raise ValueError(f"expected each source to sample one replay, but {number} has several")
+        ids = batch[replays[0].key("step_id")]
+        return sum(
+            replay.update_priorities_from_source(number, batch["source"], ids, priorities)
+            for number, replay in enumerate(replays)
+        )
 
 
 class Mixer(Stream[Batch]):

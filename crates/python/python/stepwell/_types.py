@@ -26,13 +26,13 @@ Spec: TypeAlias = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
 
 
 class Roles(TypedDict, total=False):
-    """The key that has each role, where that is not the role's own name."""
+    """The key that has each role, where that is not the role's own name. `None` is no key."""
 
-    is_first: str
-    is_last: str
-    terminated: str
-    truncated: str
-    reward: str
+    is_first: str | None
+    is_last: str | None
+    terminated: str | None
+    truncated: str | None
+    reward: str | None
     step_id: str
     mask: str
     weight: str

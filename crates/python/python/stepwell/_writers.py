@@ -19,6 +19,9 @@ class _Closing:
         """Ends what episodes are in progress, as leaving a `with` block or dropping it does."""
         self._native.close()
 
+    def __reduce__(self) -> Any:
+        raise TypeError("a writer cannot be pickled or copied: make a new one of the replay's copy")
+
     def __enter__(self: _Self) -> _Self:
         return self
 

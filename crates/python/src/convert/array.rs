@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
 use std::{mem, ptr, slice};
 
 use numpy::npyffi::{self, NpyTypes, PY_ARRAY_API};
@@ -177,6 +178,41 @@ pub(super) fn from_numbers(array: &Bound<'_, PyUntypedArray>, dtype: DType) -> R
     }?)
 }
 
+/// The bytes of a contiguous array that is lent to be written, and is kept alive with them.
+struct Borrowed(Lent);
+
+impl AsMut<[u8]> for Borrowed {
+    fn as_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `Lent`, and the caller of `over_array` vouches for the rest.
+        unsafe { &mut *self.0.bytes.cast_mut() }
+    }
+}
+
+/// A tensor of `dtype` whose writes go to the array's memory.
+///
+/// # Safety
+///
+/// The array must be of numbers, writable and C-contiguous, and no other tensor may be over its memory.
+pub(super) unsafe fn over_array(array: &Bound<'_, PyUntypedArray>, dtype: DType) -> Result<Tensor> {
+    let len = addresses(array).len();
+    if len == 0 {
+        return Ok(Tensor::zeros(dtype, array.shape())?);
+    }
+    let bytes = ptr::slice_from_raw_parts(data(array), len);
+    let mut memory = Borrowed(Lent { _array: array.clone().unbind(), bytes });
+    if dtype == DType::Bool {
+        // `np.empty` leaves any bytes, and a tensor refuses those above 1.
+        memory.as_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+    }
+    Ok(Tensor::from_owner(dtype, array.shape(), memory)?)
+}
+
+/// Those of a contiguous array's bytes.
+pub(super) fn addresses(array: &Bound<'_, PyUntypedArray>) -> Range<usize> {
+    let start = data(array).addr();
+    start..start + array.len() * array.dtype().itemsize()
+}
+
 #[inline]
 fn data(array: &Bound<'_, PyUntypedArray>) -> *mut u8 {
     // SAFETY: the object is an array.
@@ -198,7 +234,19 @@ impl Drop for Memory {
 
 /// A writable, contiguous array that takes over the tensor's memory. Memory that is shared, as with a
 /// stream's saved state, is copied first.
-pub(crate) fn to_array(py: Python<'_>, mut tensor: Tensor) -> Result<Bound<'_, PyAny>> {
+#[inline]
+pub(crate) fn to_array(py: Python<'_>, tensor: Tensor) -> Result<Bound<'_, PyAny>> {
+    to_array_of(py, tensor.dtype(), tensor)
+}
+
+/// As [`to_array`], but bfloat16, which NumPy lacks, comes as `uint16`.
+pub(super) fn to_array_of_bits(py: Python<'_>, tensor: Tensor) -> Result<Bound<'_, PyAny>> {
+    let dtype = if tensor.dtype() == DType::BF16 { DType::U16 } else { tensor.dtype() };
+    to_array_of(py, dtype, tensor)
+}
+
+/// `dtype` has the size of the tensor's.
+fn to_array_of(py: Python<'_>, dtype: DType, mut tensor: Tensor) -> Result<Bound<'_, PyAny>> {
     fn start<T: Element>(tensor: &mut Tensor) -> Result<(*mut u8, usize)> {
         let elements = tensor.as_slice_mut::<T>()?;
         Ok((elements.as_mut_ptr().cast(), size_of_val(elements)))
@@ -219,7 +267,7 @@ pub(crate) fn to_array(py: Python<'_>, mut tensor: Tensor) -> Result<Bound<'_, P
         DType::F64 => start::<f64>(&mut tensor),
         _ => return strings_to_array(py, &tensor),
     }?;
-    let (shared, descriptor) = (len > SMALL, dtype_to_numpy(py, tensor.dtype())?);
+    let (shared, descriptor) = (len > SMALL, dtype_to_numpy(py, dtype)?);
     // SAFETY: the call takes over `descriptor`, and only reads the shape, whose lengths fit `isize`.
     // Given no memory, it allocates. Otherwise `start` has this shape and dtype, is aligned, belongs
     // to `tensor` alone, and stays where it is while the array's base holds that.

@@ -19,7 +19,9 @@ pub(super) fn from_foreign(value: &Object<'_>, wanted: Option<DType>) -> Result<
     let tensor = if is_list(value) {
         from_list(value)?
     } else if value.hasattr(intern!(py, "requires_grad"))? {
-        from_torch(&value.call_method0(intern!(py, "detach"))?, wanted)?
+        let on_host =
+            value.call_method0(intern!(py, "detach"))?.call_method0(intern!(py, "cpu"))?;
+        from_torch(&on_host, wanted)?
     } else if value.hasattr(intern!(py, "__dlpack__"))?
         && !value.hasattr(intern!(py, "__array__"))?
     {

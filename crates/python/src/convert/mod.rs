@@ -2,7 +2,9 @@
 
 mod array;
 mod cast;
+mod destination;
 mod foreign;
+mod output;
 mod read;
 mod tree;
 mod value;
@@ -10,6 +12,8 @@ mod write;
 
 pub(crate) use array::{dtype_from_numpy, dtype_to_numpy, to_array};
 pub(crate) use cast::Target;
+pub(crate) use destination::{Leaf, fill_in_place};
+pub(crate) use output::Output;
 pub(crate) use read::{Declared, Reader};
 pub(crate) use tree::members;
 pub(crate) use value::to_tensor;

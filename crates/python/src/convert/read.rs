@@ -7,6 +7,7 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
 use stepwell::batch::{self, Batch, DType, ErrorKind, Keys, MAX_DEPTH, Spec, Tensor, Value};
+use stepwell::replay::{NEXT, covers_key};
 
 use super::cast::Target;
 use super::tree::{as_dict, is_tuple_of_arrays, members};
@@ -18,16 +19,8 @@ use crate::error::{Result, with_key};
 pub(crate) struct Declared(pub(crate) Arc<[(String, DType)]>);
 
 impl Declared {
-    /// Whether a declaration for `declared` is about the leaf at `path`.
-    pub(crate) fn covers(declared: &str, path: &str) -> bool {
-        let within = |path: &str| {
-            path.strip_prefix(declared).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        within(path) || path.strip_prefix("next/").is_some_and(within)
-    }
-
     pub(crate) fn dtype(&self, path: &str) -> Option<DType> {
-        let covering = self.0.iter().filter(|(declared, _)| Self::covers(declared, path));
+        let covering = self.0.iter().filter(|(declared, _)| covers_key(declared, path));
         covering.max_by_key(|(declared, _)| declared.len()).map(|(_, dtype)| *dtype)
     }
 }
@@ -180,11 +173,11 @@ impl Reader {
         }
         let stored = spec.map_or(&[][..], |spec| spec.keys().paths());
         let declared = self.declared.0.iter().map(|(key, _)| key.as_str());
-        let first_member = format!("{}/0", path.strip_prefix("next/").unwrap_or(path));
+        let first_member = format!("{}/0", path.strip_prefix(NEXT).unwrap_or(path));
         let mut known = stored.iter().map(String::as_str).chain(declared);
         if stored.iter().any(|key| key == path) {
             Ok(None)
-        } else if known.any(|key| Declared::covers(&first_member, key)) {
+        } else if known.any(|key| covers_key(&first_member, key)) {
             as_dict(value)
         } else {
             members(value)

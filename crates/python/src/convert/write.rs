@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use stepwell::batch::{Batch, Keys};
 
-use super::array::to_array;
+use super::Output;
 use crate::error::Result;
 
 /// Makes dicts of batches, whose memory the arrays take over.
@@ -34,8 +34,18 @@ impl DictWriter {
     }
 
     pub(crate) fn write<'py>(&self, py: Python<'py>, batch: Batch) -> Result<Bound<'py, PyDict>> {
+        self.write_as(py, batch, &Output::default())
+    }
+
+    pub(crate) fn write_as<'py>(
+        &self,
+        py: Python<'py>,
+        batch: Batch,
+        output: &Output,
+    ) -> Result<Bound<'py, PyDict>> {
         let (keys, tensors) = batch.into_parts();
-        self.arrange(py, &keys, tensors.into_iter().map(|tensor| to_array(py, tensor)))
+        let leaves = keys.paths().iter().zip(tensors);
+        self.arrange(py, &keys, leaves.map(|(path, tensor)| output.leaf(py, path, tensor)))
     }
 
     /// A dict with one of `values` at each of `keys`.

@@ -1,26 +1,30 @@
 //! The replay.
 
 mod ids;
+mod positions;
+mod saved;
 pub(crate) mod settings;
 mod shared;
 mod write;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use pyo3::exceptions::{PyIndexError, PyTypeError};
+use positions::Positions;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
-use shared::Expected;
+use saved::SavedReplay;
+use shared::Declaration;
 pub(crate) use shared::Shared;
-use stepwell::batch::{Batch, DType, Slice, Tensor};
-use stepwell::replay::Positions;
-use stepwell::streams::Stream as _;
+use stepwell::batch::{Batch, DType, Tensor};
+use stepwell::replay::{self, Description};
+use stepwell::streams::{Stream as _, rows_from_source};
 pub(crate) use write::Writer;
 
 use crate::arguments::{self, Timeout, named, whole};
 use crate::checkpoint::Checkpoint;
-use crate::convert::{self, Declared, DictWriter, dtype_from_numpy, dtype_to_numpy, to_tensor};
-use crate::error::{Result, with_key};
+use crate::convert::{self, Leaf, dtype_to_numpy};
+use crate::error::Result;
 use crate::lifetime::Owned;
 use crate::streams::Stream;
 use crate::wait::{self, Gil};
@@ -30,13 +34,14 @@ pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(ids::split_ids, module)?)?;
     module.add_function(wrap_pyfunction!(ids::with_identity, module)?)?;
     module.add_class::<Replay>()?;
+    module.add_class::<Positions>()?;
+    module.add_class::<SavedReplay>()?;
     module.add_class::<Writer>()?;
     module.add_class::<write::VectorWriter>()
 }
 
+type Object<'py> = Bound<'py, PyAny>;
 type Dict<'py> = Bound<'py, PyDict>;
-/// The keys to read, and the frame stacks if they are not the replay's own.
-type View = (Option<Vec<String>>, Option<Vec<(String, usize)>>);
 
 #[pyclass(frozen, module = "stepwell._native.replay")]
 pub(crate) struct Replay(Owned<Arc<Shared>>);
@@ -52,49 +57,80 @@ impl Replay {
     }
 
     #[inline]
-    pub(crate) fn inner(&self) -> PyResult<&stepwell::replay::Replay> {
+    pub(crate) fn inner(&self) -> PyResult<&replay::Replay> {
         Ok(&self.0.get()?.replay)
     }
 
-    fn positions(&self, (keys, stacks): &View) -> PyResult<Positions<'_>> {
-        let mut positions = self.inner()?.positions();
-        if let Some(keys) = keys {
-            positions = positions.keys(keys);
-        }
-        Ok(match stacks {
-            None => positions,
-            Some(stacks) => stacks.iter().fold(positions.unstacked(), |positions, (key, depth)| {
-                positions.stack([key], *depth)
-            }),
-        })
+    /// Makes the replay on another thread, since that may read a file.
+    fn read(
+        py: Python<'_>,
+        spec: Vec<Declaration>,
+        read: impl FnOnce() -> replay::Result<replay::Replay> + Send,
+    ) -> Result<Self> {
+        Ok(Self::of(Arc::new(Shared::new(py, wait::once(py, || Ok(read()?))?, spec)?)))
+    }
+
+    fn set_priorities(&self, py: Python<'_>, ids: &Tensor, priorities: &Tensor) -> Result<usize> {
+        ids::check_priority_axes(ids, priorities)?;
+        let (replay, priorities) = (self.inner()?, priorities.as_slice::<f64>()?);
+        let gil = if priorities.len() > 4096 { Gil::Release } else { Gil::Keep };
+        wait::call(py, gil, None, || Ok(replay.update_priorities(ids, priorities)?))
     }
 }
 
 #[pymethods]
 impl Replay {
     #[new]
-    fn new(
-        settings: &Dict<'_>,
-        spec: Vec<(String, Bound<'_, PyAny>, Option<Vec<usize>>)>,
-        is_heavy: bool,
-        restore: Option<(PyRef<'_, Checkpoint>, String)>,
-    ) -> Result<Self> {
-        let (py, builder) = (settings.py(), settings::builder(settings)?);
-        let (mut dtypes, mut expected) = (Vec::new(), Vec::<Expected>::new());
-        for (key, dtype, shape) in spec {
-            let dtype = declared_dtype(&dtype).map_err(|error| with_key(py, &key, error.into()))?;
-            dtypes.push((key.clone(), dtype));
-            expected.push((key, shape));
-        }
-        let replay = match restore {
-            None => builder.build()?,
-            Some((checkpoint, name)) => {
-                let checkpoint = checkpoint.inner()?;
-                wait::once(py, || Ok(builder.restore(checkpoint, &name)?))?
-            }
-        };
+    fn new(settings: &Dict<'_>, spec: Vec<Declaration>) -> Result<Self> {
+        let replay = settings::builder(settings)?.build()?;
         warnings::issue(warnings::take())?;
-        Ok(Self::of(Arc::new(Shared::new(replay, Declared(dtypes.into()), expected, is_heavy)?)))
+        Ok(Self::of(Arc::new(Shared::new(settings.py(), replay, spec)?)))
+    }
+
+    /// With `settings` alone.
+    #[staticmethod]
+    fn restore(
+        settings: &Dict<'_>,
+        spec: Vec<Declaration>,
+        checkpoint: &Checkpoint,
+        name: &str,
+    ) -> Result<Self> {
+        let builder = settings::builder(settings)?;
+        let checkpoint = checkpoint.inner()?;
+        Self::read(settings.py(), spec, || builder.restore(checkpoint, name))
+    }
+
+    /// With the saved settings, but for those in `settings`.
+    #[staticmethod]
+    fn load(settings: &Dict<'_>, spec: Vec<Declaration>, saved: &SavedReplay) -> Result<Self> {
+        let saved = saved.inner()?;
+        let builder = settings::saved_builder(saved, settings)?;
+        Self::read(settings.py(), spec, || builder.load(saved))
+    }
+
+    /// Only to read its steps, whatever its settings were.
+    #[staticmethod]
+    fn load_for_reading(py: Python<'_>, saved: &SavedReplay) -> Result<Self> {
+        let saved = saved.inner()?;
+        Self::read(py, Vec::new(), || saved.builder_for_reading()?.load(saved))
+    }
+
+    fn describe(&self) -> PyResult<String> {
+        Ok(self.inner()?.describe().to_string())
+    }
+
+    /// What it holds, in one line.
+    fn summary(&self) -> PyResult<String> {
+        let Description { items, steps, episodes, columns, .. } = self.inner()?.describe();
+        let counts = format!("{items} items from {steps} steps in {episodes} episodes");
+        let columns = columns.iter().map(|own| format!("{} {}{:?}", own.key, own.dtype, own.shape));
+        let columns = Vec::from_iter(columns).join(", ");
+        Ok(if columns.is_empty() { counts } else { format!("{counts}: {columns}") })
+    }
+
+    /// The key that has the role of this name.
+    fn key(&self, role: &str) -> Result<&str> {
+        Ok(self.inner()?.key(role.parse()?))
     }
 
     fn __len__(&self) -> PyResult<usize> {
@@ -118,71 +154,109 @@ impl Replay {
         Ok(Some(dict))
     }
 
-    fn writer(&self, name: &Bound<'_, PyAny>) -> Result<Writer> {
+    fn writer(&self, name: &Object<'_>) -> Result<Writer> {
         Writer::new(self.shared()?, named::<Option<String>>(name, "name")?.as_deref())
     }
 
     fn vector_writer(
         &self,
-        environments: &Bound<'_, PyAny>,
+        environments: &Object<'_>,
         autoreset: &str,
-        name: &Bound<'_, PyAny>,
+        name: &Object<'_>,
     ) -> Result<write::VectorWriter> {
         let environments = whole(environments, "environments")?;
         let name: Option<String> = named(name, "name")?;
         write::VectorWriter::new(self.shared()?, environments, autoreset, name.as_deref())
     }
 
-    fn sample<'py>(&self, items: &Bound<'py, PyAny>, timeout: Timeout) -> Result<Dict<'py>> {
+    fn sample<'py>(
+        &self,
+        items: &Object<'py>,
+        timeout: Timeout,
+        keys: Option<Vec<String>>,
+        convert: Option<Py<PyAny>>,
+    ) -> Result<Dict<'py>> {
         let (py, shared, items) = (items.py(), self.shared()?, whole(items, "items")?);
-        shared.dict(py, shared.draw(py, items, timeout, || Ok(shared.replay.sample(items)?))?)
+        shared.draw(py, items, timeout, &shared.output(convert), || {
+            Ok(match &keys {
+                None => shared.replay.sample(items),
+                Some(keys) => shared.replay.request(items).keys(keys).sample(),
+            }?)
+        })
     }
 
+    fn sample_into(&self, items: &Object<'_>, timeout: Timeout, out: Vec<Leaf<'_>>) -> Result<()> {
+        let (py, shared, items) = (items.py(), self.shared()?, whole(items, "items")?);
+        convert::fill_in_place(&out, |batch| {
+            wait::call(py, shared.gil(convert::bytes(batch)), timeout.0, || {
+                Ok(shared.replay.request(items).sample_into(batch)?)
+            })
+        })
+    }
+
+    #[expect(clippy::too_many_arguments, reason = "they are those of Python's call")]
     fn sampler(
         &self,
-        items: &Bound<'_, PyAny>,
-        ahead: &Bound<'_, PyAny>,
-        threads: &Bound<'_, PyAny>,
-        seed: Option<&Bound<'_, PyAny>>,
+        items: &Object<'_>,
+        ahead: &Object<'_>,
+        threads: &Object<'_>,
+        seed: Option<&Object<'_>>,
         evaluation: bool,
+        keys: Option<Vec<String>>,
+        convert: Option<Py<PyAny>>,
     ) -> PyResult<Stream> {
         let mut sampler = self.inner()?.sampler(whole(items, "items")?);
         sampler = sampler.ahead(whole(ahead, "ahead")?).threads(whole(threads, "threads")?);
         if let Some(seed) = seed {
             sampler = sampler.seed(whole(seed, "seed")?);
         }
+        if let Some(keys) = keys {
+            sampler = sampler.keys(keys);
+        }
         if evaluation {
             sampler = sampler.for_evaluation();
         }
-        Ok(Stream::new(sampler.boxed(), self.shared()?.is_heavy))
+        let shared = self.shared()?;
+        Ok(Stream::new(sampler.boxed(), shared.is_heavy, shared.output(convert)))
     }
 
-    fn update(
-        &self,
-        ids: &Bound<'_, PyAny>,
-        values: &Bound<'_, PyAny>,
-        timeout: Timeout,
-    ) -> Result<usize> {
+    fn update(&self, ids: &Object<'_>, values: &Object<'_>, timeout: Timeout) -> Result<usize> {
         let (shared, ids) = (self.shared()?, ids::step_ids(ids)?);
         let batch = shared.read_update(values)?;
         let gil = shared.gil(convert::bytes(&batch));
         wait::call(values.py(), gil, timeout.0, || Ok(shared.replay.update(&ids, &batch)?))
     }
 
-    fn update_priorities(
-        &self,
-        ids: &Bound<'_, PyAny>,
-        priorities: &Bound<'_, PyAny>,
-    ) -> Result<usize> {
-        let (py, replay, ids) = (ids.py(), self.inner()?, ids::step_ids(ids)?);
+    fn update_priorities(&self, ids: &Object<'_>, priorities: &Object<'_>) -> Result<usize> {
         let priorities = arguments::tensor(priorities, "priorities", DType::F64)?;
-        ids::check_priority_axes(&ids, &priorities)?;
-        let priorities = priorities.as_slice::<f64>()?;
-        let gil = if priorities.len() > 4096 { Gil::Release } else { Gil::Keep };
-        wait::call(py, gil, None, || Ok(replay.update_priorities(&ids, priorities)?))
+        self.set_priorities(ids.py(), &ids::step_ids(ids)?, &priorities)
     }
 
-    fn set_beta(&self, beta: &Bound<'_, PyAny>) -> Result<()> {
+    /// The same for the rows of a zip's batch that came from source `number`, which `sources` says.
+    fn update_priorities_from_source(
+        &self,
+        number: usize,
+        sources: &Object<'_>,
+        ids: &Object<'_>,
+        priorities: &Object<'_>,
+    ) -> Result<usize> {
+        let batch = Batch::from_pairs([
+            ("source", arguments::tensor(sources, "source", DType::I32)?),
+            ("ids", ids::step_ids(ids)?),
+            ("priorities", arguments::tensor(priorities, "priorities", DType::F64)?),
+        ])?;
+        let rows = rows_from_source(&batch, number)?;
+        self.set_priorities(ids.py(), rows.get("ids")?, rows.get("priorities")?)
+    }
+
+    fn priorities<'py>(&self, ids: &Object<'py>) -> Result<Object<'py>> {
+        let (py, replay, ids) = (ids.py(), self.inner()?, ids::step_ids(ids)?);
+        let priorities = Tensor::from(replay.priorities(&ids)?);
+        // Under `step_priorities` there is one for each step, and otherwise one for each item.
+        convert::to_array(py, priorities.reshape(ids::leading_axes(&ids)).unwrap_or(priorities))
+    }
+
+    fn set_beta(&self, beta: &Object<'_>) -> Result<()> {
         Ok(self.inner()?.set_beta(named(beta, "beta")?)?)
     }
 
@@ -247,73 +321,21 @@ impl Replay {
         Ok(())
     }
 
-    fn get<'py>(&self, at: &Bound<'py, PyAny>, view: View) -> Result<Dict<'py>> {
-        let (py, positions, at) = (at.py(), self.positions(&view)?, indices(at)?);
-        self.shared()?.dict(py, read(py, || positions.get(&at))?)
-    }
-
-    fn slice<'py>(
+    fn positions(
         &self,
-        py: Python<'py>,
-        start: Option<isize>,
-        stop: Option<isize>,
-        step: Option<isize>,
-        view: View,
-    ) -> Result<Dict<'py>> {
-        let (positions, slice) =
-            (self.positions(&view)?, Slice::new(start, stop, step.unwrap_or(1)));
-        self.shared()?.dict(py, read(py, || positions.slice(slice))?)
+        keys: Option<Vec<String>>,
+        stack: Option<&Object<'_>>,
+    ) -> Result<Positions> {
+        Ok(Positions::new(self.shared()?, keys, stack.map(settings::stacks).transpose()?))
     }
 
-    /// Each writer's steps from its index in `starts` on, and the indices at which they end.
-    fn since<'py>(&self, py: Python<'py>, starts: Vec<u64>) -> Result<(Dict<'py>, Vec<u64>)> {
-        let (positions, mut ends) = (self.inner()?.positions(), starts.clone());
-        for (writer, held) in positions.writers() {
-            ends.get_mut(writer as usize).into_iter().for_each(|end| *end = held.end);
-        }
-        let ranges = (0..).zip(starts.iter().zip(&ends).map(|(&start, &end)| start..end));
-        let steps = read(py, || positions.pin(ranges.clone())?.read())?;
-        Ok((DictWriter::flat().write(py, steps)?, ends))
+    fn save(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
+        let replay = self.inner()?;
+        wait::once(py, || Ok(replay.save(path)?))
     }
 
-    fn neighbours<'py>(&self, at: &Bound<'py, PyAny>, later: bool) -> Result<Bound<'py, PyAny>> {
-        let (py, positions, at) = (at.py(), self.inner()?.positions(), indices(at)?);
-        let found = if later { positions.next(&at) } else { positions.previous(&at) }?;
-        convert::to_array(py, Tensor::from(Vec::from_iter(found.into_iter().map(|at| at as i64))))
-    }
-
-    fn unfinished(&self) -> PyResult<Vec<isize>> {
-        Ok(self.inner()?.positions().unfinished())
-    }
-}
-
-fn indices(at: &Bound<'_, PyAny>) -> Result<Vec<isize>> {
-    let given = to_tensor(at, None)?;
-    if given.size() > 0 && (given.dtype().is_float() || given.dtype() == DType::Bool) {
-        let message = format!("expected positions that are integers, got {}", given.dtype());
-        return Err(PyTypeError::new_err(message).into());
-    }
-    let (given, mut positions) = (arguments::tensor(at, "positions", DType::I64)?, Vec::new());
-    positions.try_reserve_exact(given.size())?;
-    for &at in given.as_slice::<i64>()? {
-        let outside = |_| PyIndexError::new_err(format!("position {at} is out of range"));
-        positions.push(isize::try_from(at).map_err(outside)?);
-    }
-    Ok(positions)
-}
-
-/// Runs a read by position, which may wait for an update.
-fn read(
-    py: Python<'_>,
-    read: impl Fn() -> stepwell::replay::Result<Batch> + Sync,
-) -> Result<Batch> {
-    wait::call(py, Gil::Release, None, || Ok(read()?))
-}
-
-/// A dtype in `spec`: one of NumPy's, or the name of the one that NumPy lacks.
-fn declared_dtype(dtype: &Bound<'_, PyAny>) -> PyResult<DType> {
-    match dtype.extract::<&str>() {
-        Ok("bfloat16") => Ok(DType::BF16),
-        _ => dtype_from_numpy(dtype.cast()?),
+    fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
+        let replay = self.inner()?;
+        convert::to_array(py, wait::once(py, || saved::to_bytes(replay))?)
     }
 }

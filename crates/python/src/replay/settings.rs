@@ -2,17 +2,18 @@
 
 use std::path::PathBuf;
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use stepwell::batch::{Batch, Tensor};
 use stepwell::replay::{
-    Builder, Capacity, Fifo, Hindsight, Lifo, Mixture, Prioritized, Recency, Replay, Role,
-    SamplesPerInsert, Selector, Shuffled, StepPriorities, Transitions, Uniform, Windows,
+    BoxError, Builder, Capacity, Fifo, Hindsight, Lifo, Mixture, Offsets, Padding, Prioritized,
+    Recency, Replay, Role, SamplesPerInsert, SavedReplay, Selector, Shuffled, Stack,
+    StepPriorities, Transitions, Uniform, Windows,
 };
 
-use crate::arguments::{named, whole};
-use crate::convert::{Target, to_dict, to_tensor};
+use crate::arguments::{self, named, whole};
+use crate::convert::to_dict;
 use crate::error::{Result, with_key};
 use crate::lifetime::callback;
 
@@ -39,16 +40,23 @@ fn unknown(name: &str, expected: &str, got: &Object<'_>) -> crate::error::Error 
 
 /// A builder with each of `settings` applied.
 pub(crate) fn builder(settings: &Bound<'_, PyDict>) -> Result<Builder> {
-    let roles =
-        settings.get_item("roles")?.map(|roles| named::<Vec<(String, String)>>(&roles, "roles"));
+    let roles = settings.get_item("roles")?.map(|roles| self::roles(&roles));
     let roles = roles.transpose()?.unwrap_or_default();
-    let reward_key =
-        roles.iter().find(|(role, _)| role == "reward").map_or("reward", |(_, key)| key);
-    let apply = |builder, (name, setting): (Object<'_>, Object<'_>)| match setting.is_none() {
+    let reward =
+        roles.iter().find(|(role, _)| *role == Role::Reward).and_then(|(_, key)| key.as_deref());
+    configure(Replay::builder(), settings, reward.unwrap_or(Role::Reward.name()))
+}
+
+/// A builder with the settings of `saved`, and then each of `settings` applied.
+pub(super) fn saved_builder(saved: &SavedReplay, settings: &Bound<'_, PyDict>) -> Result<Builder> {
+    configure(saved.builder()?, settings, saved.key(Role::Reward))
+}
+
+fn configure(builder: Builder, settings: &Bound<'_, PyDict>, reward_key: &str) -> Result<Builder> {
+    settings.iter().try_fold(builder, |builder, (name, setting)| match setting.is_none() {
         true => Ok(builder),
         false => apply(builder, &name.extract::<String>()?, &setting, reward_key),
-    };
-    settings.iter().try_fold(Replay::builder(), apply)
+    })
 }
 
 fn apply(builder: Builder, name: &str, setting: &Object<'_>, reward_key: &str) -> Result<Builder> {
@@ -57,9 +65,9 @@ fn apply(builder: Builder, name: &str, setting: &Object<'_>, reward_key: &str) -
         "items" => items(builder, setting, reward_key)?,
         "capacity" => builder.capacity(capacity(setting)?),
         "selector" => builder.selector(selector(setting)?),
-        "stack" => named::<Vec<(String, usize)>>(setting, name)?
+        "stack" => stacks(setting)?
             .into_iter()
-            .fold(builder, |builder, (key, depth)| builder.stack([key], depth)),
+            .fold(builder, |builder, (key, stack)| builder.stack_with([key], stack)),
         "step_priorities" => builder.step_priorities(step_priorities(setting)?),
         "remove_on_sample" if setting.is_truthy()? => builder.remove_on_sample(),
         "remove_on_sample" => builder,
@@ -70,11 +78,10 @@ fn apply(builder: Builder, name: &str, setting: &Object<'_>, reward_key: &str) -
         ),
         "seed" => builder.seed(whole(setting, name)?),
         "share_observations" => builder.share_observations(setting.is_truthy()?),
-        "roles" => named::<Vec<(String, String)>>(setting, name)?
-            .into_iter()
-            .try_fold(builder, |builder, (name, key)| {
-                role(&name).map(|role| builder.key(role, key))
-            })?,
+        "roles" => roles(setting)?.into_iter().fold(builder, |builder, (role, key)| match key {
+            Some(key) => builder.key(role, key),
+            None => builder.without_role(role),
+        }),
         "updatable" => builder.updatable(keys()?),
         "cache" => builder.cache(keys()?),
         "compress" => builder.compress(keys()?),
@@ -84,6 +91,8 @@ fn apply(builder: Builder, name: &str, setting: &Object<'_>, reward_key: &str) -
         "chunk_steps" => builder.chunk_steps(whole(setting, name)?),
         "save_buffer" => builder.save_buffer(whole(setting, name)?),
         "identity" => builder.identity(whole(setting, name)?),
+        "note" => builder.note(named::<String>(setting, name)?),
+        "hindsight_reward" => builder.hindsight_reward(reward(setting.clone(), reward_key)),
         "resume_writers" => keys()?.into_iter().fold(builder, Builder::resume_writer),
         _ => return Err(PyTypeError::new_err(format!("there is no setting `{name}`")).into()),
     })
@@ -92,7 +101,8 @@ fn apply(builder: Builder, name: &str, setting: &Object<'_>, reward_key: &str) -
 fn items(builder: Builder, items: &Object<'_>, reward_key: &str) -> Result<Builder> {
     Ok(match kind(items).as_str() {
         "Episodes" => builder.episodes(),
-        "Transitions" => builder.transitions(transitions(items, reward_key.to_owned())?),
+        "Transitions" => builder.transitions(transitions(items, reward_key)?),
+        "Offsets" => builder.offsets(offsets(items)?),
         "Windows" => {
             let mut windows = Windows::new(count(items, "length")?)
                 .stride(count(items, "stride")?)
@@ -110,11 +120,11 @@ fn items(builder: Builder, items: &Object<'_>, reward_key: &str) -> Result<Build
             }
             builder.windows(windows)
         }
-        _ => return Err(unknown("items", "Transitions, Windows or Episodes", items)),
+        _ => return Err(unknown("items", "Transitions, Windows, Episodes or Offsets", items)),
     })
 }
 
-fn transitions(items: &Object<'_>, reward_key: String) -> Result<Transitions> {
+fn transitions(items: &Object<'_>, reward_key: &str) -> Result<Transitions> {
     let mut transitions = Transitions::new();
     if let Some(gamma) = field(items, "gamma")? {
         transitions = transitions.n_step(count(items, "n_step")?, gamma);
@@ -122,19 +132,59 @@ fn transitions(items: &Object<'_>, reward_key: String) -> Result<Transitions> {
     let Some(options) = field::<Option<Object<'_>>>(items, "hindsight")? else {
         return Ok(transitions);
     };
-    let function = options.getattr("reward")?.unbind();
-    let reward = move |batch: &Batch| -> PyResult<Tensor> {
-        callback(|py| {
-            let rewards = function.bind(py).call1((to_dict(py, batch.clone())?,))?;
-            let target =
-                batch.get(&reward_key).map(|own| Target { dtype: own.dtype(), declared: true });
-            Ok(to_tensor(&rewards, target.ok()).map_err(|error| with_key(py, "reward", error))?)
-        })
-    };
     let (achieved, desired): (String, String) =
         (field(&options, "achieved")?, field(&options, "desired")?);
-    let hindsight = Hindsight::future(achieved, desired, move |batch| Ok(reward(batch)?));
+    let hindsight =
+        Hindsight::future(achieved, desired, reward(options.getattr("reward")?, reward_key));
     Ok(transitions.hindsight(hindsight.ratio(field(&options, "ratio")?)))
+}
+
+/// A hindsight function of Python's, whose results are cast to the dtype of `reward_key`.
+fn reward(
+    function: Object<'_>,
+    reward_key: &str,
+) -> impl Fn(&Batch) -> Result<Tensor, BoxError> + use<> {
+    let (function, reward_key) = (function.unbind(), reward_key.to_owned());
+    move |batch| {
+        let dtype = batch.get(&reward_key)?.dtype();
+        Ok(callback(|py| {
+            let rewards = function.bind(py).call1((to_dict(py, batch.clone())?,))?;
+            Ok(arguments::tensor(&rewards, "reward", dtype)?)
+        })?)
+    }
+}
+
+fn offsets(items: &Object<'_>) -> Result<Offsets> {
+    let mut offsets = Offsets::new().pad(padding(items)?);
+    for (key, listed) in field::<Bound<'_, PyDict>>(items, "keys")? {
+        // They are integers, so one that does not fit is too large, which the replay says.
+        let offset =
+            |own: PyResult<Object<'_>>| own.and_then(|own| own.extract()).unwrap_or(i64::MAX);
+        offsets = offsets.key(key.extract::<String>()?, listed.try_iter()?.map(offset));
+    }
+    Ok(offsets)
+}
+
+fn roles(setting: &Object<'_>) -> Result<Vec<(Role, Option<String>)>> {
+    let pairs = named::<Vec<(String, Option<String>)>>(setting, "roles")?.into_iter();
+    let role = |(role, key): (String, _)| match role.parse::<Role>() {
+        Ok(role) => Ok((role, key)),
+        Err(error) => Err(with_key(setting.py(), "roles", error.into())),
+    };
+    pairs.map(role).collect()
+}
+
+/// The argument `stack`, as pairs of a key and a `Stack`.
+pub(super) fn stacks(setting: &Object<'_>) -> Result<Vec<(String, Stack)>> {
+    let stack = |(key, options): (String, Object<'_>)| {
+        let stack = Stack::new(whole(&options.getattr("depth")?, "stack")?).pad(padding(&options)?);
+        Ok((key, field::<Option<isize>>(&options, "axis")?.map_or(stack, |axis| stack.join(axis))))
+    };
+    named::<Vec<_>>(setting, "stack")?.into_iter().map(stack).collect()
+}
+
+fn padding(options: &Object<'_>) -> PyResult<Padding> {
+    Ok(if options.getattr("pad")?.eq("zeros")? { Padding::Zeros } else { Padding::Repeat })
 }
 
 fn capacity(capacity: &Object<'_>) -> Result<Capacity> {
@@ -185,22 +235,4 @@ fn step_priorities(options: &Object<'_>) -> Result<StepPriorities> {
         .initial(field(options, "initial")?);
     let zeroes = options.getattr("zero_on_sample")?.is_truthy()?;
     Ok(if zeroes { priorities.zero_on_sample() } else { priorities })
-}
-
-fn role(name: &str) -> Result<Role> {
-    const ROLES: [(&str, Role); 9] = [
-        ("is_first", Role::IsFirst),
-        ("is_last", Role::IsLast),
-        ("terminated", Role::Terminated),
-        ("truncated", Role::Truncated),
-        ("reward", Role::Reward),
-        ("step_id", Role::StepId),
-        ("mask", Role::Mask),
-        ("weight", Role::Weight),
-        ("discount", Role::Discount),
-    ];
-    let found = ROLES.iter().find(|(own, _)| *own == name).map(|(_, role)| *role);
-    let names = ROLES.map(|(name, _)| name);
-    let message = || format!("`roles`: expected one of {names:?}, got `{name}`");
-    Ok(found.ok_or_else(|| PyValueError::new_err(message()))?)
 }

@@ -2,24 +2,25 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use numpy::PyArrayDescr;
 use pyo3::exceptions::{PyKeyError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use stepwell::batch::Batch;
-use stepwell::replay::Replay;
+use stepwell::batch::{Batch, DType};
+use stepwell::replay::{Replay, Role, covers_key};
 
 use crate::arguments::Timeout;
-use crate::convert::{self, Declared, DictWriter, Reader};
-use crate::error::Result;
+use crate::convert::{self, Declared, DictWriter, Output, Reader, dtype_from_numpy};
+use crate::error::{Result, with_key};
 use crate::wait::{self, Gil, SHORT_COPY};
 
-/// A key of the user's `spec`, and its shape if that was given.
-pub(crate) type Expected = (String, Option<Vec<usize>>);
+/// A key of the user's `spec`, the name of its dtype, and its shape if that was given.
+pub(super) type Declaration = (String, String, Option<Vec<usize>>);
 
 pub(crate) struct Shared {
     pub(crate) replay: Replay,
     declared: Declared,
-    expected: Vec<Expected>,
+    expected: Vec<Declaration>,
     /// Whether even a small call may compress, reach the disk or run a Python function.
     pub(super) is_heavy: bool,
     steps: Reader,
@@ -31,12 +32,15 @@ pub(crate) struct Shared {
 
 impl Shared {
     /// Fails if a restored replay is not as the user's `spec` says.
-    pub(super) fn new(
-        replay: Replay,
-        declared: Declared,
-        expected: Vec<Expected>,
-        is_heavy: bool,
-    ) -> Result<Self> {
+    pub(super) fn new(py: Python<'_>, replay: Replay, expected: Vec<Declaration>) -> Result<Self> {
+        let dtype = |(key, name, _): &Declaration| match declared_dtype(py, name) {
+            Ok(dtype) => Ok((key.clone(), dtype)),
+            Err(error) => Err(with_key(py, key, error.into())),
+        };
+        let declared = Declared(expected.iter().map(dtype).collect::<Result<_>>()?);
+        let settings = replay.describe().settings;
+        let is_heavy =
+            settings.iter().any(|(name, _)| ["compress", "spill", "hindsight"].contains(name));
         let [steps, updates] = [(); 2].map(|()| Reader::new(declared.clone()));
         let batches = DictWriter::default();
         let shared = Self {
@@ -100,9 +104,8 @@ impl Shared {
     #[cold]
     fn check<'a>(&self, leaves: impl Iterator<Item = (&'a str, &'a [usize])>) -> Result<()> {
         let leaves = Vec::from_iter(leaves);
-        for (key, shape) in &self.expected {
-            let mut covered =
-                leaves.iter().filter(|(path, _)| Declared::covers(key, path)).peekable();
+        for (key, _, shape) in &self.expected {
+            let mut covered = leaves.iter().filter(|(path, _)| covers_key(key, path)).peekable();
             if covered.peek().is_none() {
                 return Err(PyKeyError::new_err(format!(
                     "`{key}` is in `spec`, but not in the steps"
@@ -120,21 +123,31 @@ impl Shared {
 
     /// Runs `draw`, which gives a batch of `items`.
     #[inline]
-    pub(crate) fn draw(
+    pub(crate) fn draw<'py>(
         &self,
-        py: Python<'_>,
+        py: Python<'py>,
         items: usize,
         timeout: Timeout,
+        output: &Output,
         draw: impl FnMut() -> Result<Batch> + Send,
-    ) -> Result<Batch> {
+    ) -> Result<Bound<'py, PyDict>> {
         let gil = self.gil(self.item_bytes.load(Relaxed).saturating_mul(items));
         let batch = wait::call(py, gil, timeout.0, draw)?;
         self.item_bytes.store(convert::bytes(&batch) / items.max(1), Relaxed);
-        Ok(batch)
+        self.batches.write_as(py, batch, output)
     }
 
+    /// The leaves that `convert` makes, or else NumPy's.
     #[inline]
-    pub(crate) fn dict<'py>(&self, py: Python<'py>, batch: Batch) -> Result<Bound<'py, PyDict>> {
-        self.batches.write(py, batch)
+    pub(super) fn output(&self, convert: Option<Py<PyAny>>) -> Output {
+        convert.map_or_else(Output::default, |own| Output::new(own, self.replay.key(Role::StepId)))
+    }
+}
+
+/// A dtype in `spec`, by NumPy's name for it. NumPy itself lacks bfloat16.
+fn declared_dtype(py: Python<'_>, name: &str) -> PyResult<DType> {
+    match name {
+        "bfloat16" => Ok(DType::BF16),
+        _ => dtype_from_numpy(&PyArrayDescr::new(py, name)?),
     }
 }

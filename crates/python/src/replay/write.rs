@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use stepwell::batch::{Batch, DType, Tensor};
-use stepwell::replay::{self, Autoreset, VectorStep};
+use stepwell::replay::{self, Autoreset, NEXT, VectorStep};
 
 use super::shared::Shared;
 use crate::arguments::{self, Timeout, named};
@@ -164,7 +164,7 @@ impl VectorWriter {
             return Err(PyValueError::new_err(message).into());
         }
         let writer = match name {
-            None => shared.replay.vector_writer(environments, autoreset),
+            None => shared.replay.try_vector_writer(environments, autoreset)?,
             Some(name) => shared.replay.named_vector_writer(name, environments, autoreset)?,
         };
         Ok(Self(Open::new(shared, writer)))
@@ -176,7 +176,7 @@ impl VectorWriter {
 fn read_finals(finals: &Bound<'_, PyAny>, steps: &Batch) -> Result<Batch> {
     let dtypes = steps
         .iter()
-        .filter_map(|(path, leaf)| Some((path.strip_prefix("next/")?.to_owned(), leaf.dtype())));
+        .filter_map(|(path, leaf)| Some((path.strip_prefix(NEXT)?.to_owned(), leaf.dtype())));
     Reader::new(Declared(dtypes.collect())).read(finals, None)
 }
 

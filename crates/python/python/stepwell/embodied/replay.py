@@ -57,7 +57,7 @@ class Replay:
             raise TypeError(f"`selector`: expected {expected}, got {selector!r}")
         translated = translate(chosen)
         settings = {
-            "items": stepwell.Windows(self.length, online=bool(online and translated)),
+            "items": stepwell.Windows(self.length, online=bool(online)),
             "capacity": stepwell.Capacity(items=capacity) if capacity else None,
             "selector": translated and translated[0],
             "step_priorities": translated and translated[1],
@@ -70,11 +70,7 @@ class Replay:
             self._buffer.replay(),
             bool(settings["step_priorities"]),
         )
-        self._choice = None
-        if not translated:
-            self._choice = PythonChoice(
-                chosen, self._buffer, self.length, int(capacity or 0), online
-            )
+        self._choice = None if translated else PythonChoice(chosen, self._buffer)
 
         self._writers: dict[Hashable, Writer] = {}
         self._lock = threading.Lock()
@@ -95,7 +91,8 @@ class Replay:
         if self._choice is None:
             writer.add(step)
         else:
-            self._choice.add(writer, step)
+            with self._choice.adding():
+                writer.add(step)
 
     def close_worker(self, worker: Hashable) -> None:
         """Lets go of a worker that has left. Its windows stay. DreamerV3 has no such call."""
@@ -143,7 +140,7 @@ class Replay:
         with self._lock:
             totals = (
                 max(now["item_inserts"] - self._loaded_windows, self._reported[0]),
-                self._choice.samples if self._choice else now["samples"],
+                now["samples"],
                 self._updates,
             )
             inserts, samples, updates = (a - b for a, b in zip(totals, self._reported, strict=True))
@@ -186,10 +183,8 @@ class Replay:
         path = local_path(directory) if directory else self._path
         if path is None:
             return
-        with self._choice.changing if self._choice else contextlib.nullcontext():
+        with self._choice.adding() if self._choice else contextlib.nullcontext():
             skipped, runs = self._buffer.load(path, whole(amount, "amount") if amount else None)
-            if self._choice:
-                self._choice.added(runs)
         with self._lock:
             self._loaded_windows += sum(max(0, b - max(a, self.length - 1)) for _, a, b in runs)
         for message in skipped:

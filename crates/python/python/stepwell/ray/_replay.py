@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from stepwell._checkpoints import Checkpoint, Saved, pickled
 from stepwell._native import cast
 from stepwell._native.replay import split_ids
-from stepwell._options import Capacity, Items, Prioritized, Spill, StepPriorities, Uniform
+from stepwell._options import Capacity, Items, Prioritized, Spill, Stacks, StepPriorities, Uniform
 from stepwell._replay import Replay
 from stepwell._types import (
     Array,
@@ -61,7 +61,7 @@ class ShardSettings(TypedDict, total=False):
     capacity: float | Capacity | None
     selector: Uniform | Prioritized | None
     spec: Mapping[str, Any] | None
-    stack: Mapping[str, int] | None
+    stack: Stacks | None
     step_priorities: StepPriorities | None
     min_items: int
     seed: int | None

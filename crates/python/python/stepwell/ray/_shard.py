@@ -124,7 +124,7 @@ class Shard:
         )
 
         self._tag = index << _TAG_BITS | (salt + self._life) % _TAGS + 1
-        self._id_key = (settings.get("roles") or {}).get("step_id", "step_id")
+        self._id_key = self._replay._native.key("step_id")
         self._by_step, self._entry_priority = settings.get("step_priorities"), 0.0
         self._saving: Saving | None = None
         self._beta = getattr(settings.get("selector"), "beta", None)

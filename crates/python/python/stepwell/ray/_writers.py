@@ -51,7 +51,7 @@ class _Batching:
             if key in handles.settings
         }
         self._stage = Replay(capacity=Capacity(steps_per_writer=self._most_calls), **shared)
-        self._id_key = (shared.get("roles") or {}).get("step_id", "step_id")
+        self._id_key = self._stage._native.key("step_id")
         self._sent_to, self._calls, self._due = [0] * lanes, 0, math.inf
         self._blocks = self._total = 0
         self._priorities: dict[int, float] = {}
@@ -119,7 +119,7 @@ class _Batching:
 
     def _send(self, ends: list[int], is_last: bool, deadline: Deadline) -> None:
         link = self._connect(deadline)
-        steps, self._sent_to = self._stage._native.since(self._sent_to)
+        steps, self._sent_to = self._stage.positions()._native.since(self._sent_to)
         ids, _, lanes = split_ids(steps.pop(self._id_key))
         runs = list(
             zip(*(own.tolist() for own in np.unique(lanes, return_counts=True)), strict=True)

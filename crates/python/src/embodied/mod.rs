@@ -1,17 +1,21 @@
 //! DreamerV3's step ids and files, under `stepwell.embodied`.
 
+mod relay;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use stepwell::batch::{Batch, DType, Tensor};
+use relay::{Key, Relay};
+use stepwell::batch::DType;
 use stepwell::dreamer;
-use stepwell::replay::{Sampler, StepId, Stream};
+use stepwell::replay::{Role, Sampler, Stream};
 
 use crate::arguments::{self, Timeout};
-use crate::convert::{self, to_tensor};
+use crate::convert::{self, Output, to_tensor};
 use crate::error::Result;
 use crate::lifetime::Owned;
 use crate::replay::{Replay, Shared, settings};
@@ -27,6 +31,8 @@ struct Inner {
     shared: Arc<Shared>,
     /// Where the seeds of samples that are not for training come from.
     reports: Mutex<u64>,
+    /// The replay's selector, unless the settings have one.
+    relay: Relay,
 }
 
 #[pyclass(frozen, module = "stepwell._native.embodied")]
@@ -39,9 +45,14 @@ type Loaded = (Vec<String>, Vec<(u64, u64, u64)>);
 impl Buffer {
     #[new]
     fn new(settings: &Bound<'_, PyDict>, chunk_steps: usize, seed: u64) -> Result<Self> {
-        let buffer = dreamer::Buffer::new(settings::builder(settings)?.seed(seed), chunk_steps)?;
+        let mut builder = settings::builder(settings)?;
+        let relay = Relay::default();
+        if settings.get_item("selector")?.is_none_or(|selector| selector.is_none()) {
+            builder = builder.selector(relay.clone());
+        }
+        let buffer = dreamer::Buffer::new(builder.seed(seed), chunk_steps)?;
         let shared = Arc::new(Shared::embodied(buffer.replay().clone()));
-        Ok(Self(Owned::new(Inner { buffer, shared, reports: Mutex::new(!seed) })))
+        Ok(Self(Owned::new(Inner { buffer, shared, reports: Mutex::new(!seed), relay })))
     }
 
     fn replay(&self) -> PyResult<Replay> {
@@ -59,44 +70,46 @@ impl Buffer {
         training: bool,
         timeout: Timeout,
     ) -> Result<Bound<'py, PyDict>> {
-        let Inner { buffer, shared, reports } = self.0.get()?;
+        let Inner { buffer, shared, reports, .. } = self.0.get()?;
         let mut report: Option<Sampler> = (!training).then(|| {
             let mut seed = reports.lock();
             *seed = seed.wrapping_sub(1);
             buffer.replay().sampler(items).for_evaluation().seed(*seed)
         });
-        let batch = shared.draw(py, items, timeout, || {
+        shared.draw(py, items, timeout, &Output::default(), || {
             Ok(buffer.annotate(match &mut report {
                 Some(sampler) => sampler.next()?,
                 None => buffer.replay().sample(items)?,
             })?)
-        })?;
-        shared.dict(py, batch)
+        })
     }
 
-    /// The windows that start at these writers' indices.
-    fn read<'py>(&self, py: Python<'py>, starts: Vec<(u64, u64)>) -> Result<Bound<'py, PyDict>> {
-        let Inner { buffer, shared, .. } = self.0.get()?;
-        let (items, length) = (starts.len(), buffer.replay().min_item_steps());
-        let read = || -> Result<Batch> {
-            let ranges =
-                starts.iter().map(|&(writer, start)| (writer, start..start + length as u64));
-            let steps = buffer.replay().positions().pin(ranges)?.read()?;
-            let windows =
-                steps.map(|_, rows| rows.reshape(&[&[items, length], &rows.shape()[1..]].concat()));
-            Ok(buffer.annotate(windows?)?)
-        };
-        shared.dict(py, py.detach(read)?)
+    /// The keys of the windows that are new since the last call, and of those that are gone.
+    fn take_changes(&self) -> PyResult<(Vec<Key>, Vec<Key>)> {
+        Ok(self.0.get()?.relay.take_changes())
     }
 
-    /// The `stepid` of each step of the window that starts at a writer's index.
-    fn stepids<'py>(&self, py: Python<'py>, writer: u64, start: u64) -> Result<Bound<'py, PyAny>> {
-        let buffer = &self.0.get()?.buffer;
-        let (identity, length) = (buffer.replay().identity(), buffer.replay().min_item_steps());
-        let ids =
-            (start..).take(length).filter_map(|index| StepId::from_parts(identity, writer, index));
-        let ids = Tensor::from_vec(&[length, 2], ids.flat_map(<[u64; 2]>::from).collect())?;
-        convert::to_array(py, buffer.stepids(&ids)?)
+    /// How many windows a sample for training would take from the online queue.
+    fn online_windows(&self) -> PyResult<usize> {
+        Ok(self.0.get()?.buffer.replay().online_len())
+    }
+
+    /// Gives the next sample its other windows.
+    fn choose(&self, keys: Vec<Bound<'_, PyAny>>) -> PyResult<()> {
+        let numbers = Vec::from_iter(keys.iter().map(|key| key.extract().ok()));
+        self.0.get()?.relay.choose(&numbers).map_err(|at| {
+            PyKeyError::new_err(format!("the selector chose {:?}, which is not held", keys[at]))
+        })
+    }
+
+    /// The `stepid` of each step of a window.
+    fn stepids<'py>(&self, key: Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
+        let (py, buffer) = (key.py(), &self.0.get()?.buffer);
+        self.choose(vec![key])?;
+        let id_key = buffer.replay().key(Role::StepId);
+        let mut sampler = buffer.replay().sampler(1).keys([id_key]).for_evaluation();
+        let window = wait::call(py, Gil::Keep, None, || Ok(sampler.next()?))?;
+        convert::to_array(py, buffer.stepids(&window.get(id_key)?.index(0)?)?)
     }
 
     fn update(
