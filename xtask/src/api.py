@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Iterator
 from typing import Any
 
-MODULES = ["compile_runner", "embodied", "minari", "ray", "returns", "torch"]
+MODULES = ["compile_runner", "embodied", "minari", "ray", "returns", "sb3", "torch", "torchrl"]
 SUBMODULES = ["limiters", "replay", "selectors", "streams"]
 PROTOCOLS = ["call", "contains", "delitem", "enter", "getitem", "iter", "len", "next", "setitem"]
 

@@ -9,7 +9,7 @@
 //! ```
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hint::black_box;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -29,6 +29,8 @@ pub(crate) struct Bench {
     rows: Vec<Row>,
     /// The rows that were asked about and wanted, but have no result yet.
     begun: RefCell<BTreeSet<String>>,
+    /// The nanoseconds of limits that Rust has timed for rows of the wheel.
+    python_limits: BTreeMap<String, f64>,
     pub(crate) versions: Versions,
 }
 
@@ -39,8 +41,9 @@ impl Bench {
             program.ancestors().nth(2).context("the benchmark is not in cargo's folder")?;
         let folder = target.join("bench");
         std::fs::create_dir_all(&folder)?;
-        let (rows, begun, versions) = Default::default();
-        Ok(Self { filter: filter.to_owned(), full, python, folder, rows, begun, versions })
+        let (rows, begun, python_limits, versions) = Default::default();
+        let filter = filter.to_owned();
+        Ok(Self { filter, full, python, folder, rows, begun, python_limits, versions })
     }
 
     pub(crate) fn filter(&self) -> &str {
@@ -105,8 +108,14 @@ impl Bench {
         }
     }
 
+    /// Keeps a limit for the row `name`, which Python is about to time.
+    pub(crate) fn keep_limit(&mut self, name: &str, limit_ns: f64) {
+        self.python_limits.insert(name.to_owned(), limit_ns);
+    }
+
     /// Records a row from Python, which adds its peers to a Rust row of the same name.
-    pub(crate) fn merge(&mut self, row: Row) {
+    pub(crate) fn merge(&mut self, mut row: Row) {
+        row.limit_ns = row.limit_ns.or(self.python_limits.remove(&row.name));
         match self.rows.iter_mut().find(|first| first.name == row.name) {
             Some(first) => first.take_peers(row),
             None => self.push(row),

@@ -73,6 +73,8 @@ def run(suite: str, part: str) -> list[dict[str, Any]]:
 
 def show(row: dict[str, Any]) -> None:
     print(row["name"], row["target"] or "", row.get("note", ""))
+    if "value" in row:
+        print(f"  {row['value']:.0f} {row['unit']}")
     ours = row["ns"]
     for name, ns in {OURS: ours, "limit": row["limit_ns"], **row["peers"]}.items():
         if ns:

@@ -18,10 +18,15 @@ class Row:
     # How many times as fast as the fastest of `peers`, or how many times the limit's time.
     times_peer: float | None = None
     at_most: float | None = None
+    # Whether the limit comes from a Rust row, because no loop in Python is as fast.
+    has_rust_limit: bool = False
+    # The unit of a row that is a plain number. `at_most` is then in that unit.
+    unit: str | None = None
 
     def entrants(self) -> tuple[str, ...]:
         ours = (OURS,) if self.times_peer or self.at_most else ()
-        return ours + ((LIMIT,) if self.at_most else ()) + self.peers + self.beside
+        times_limit = self.at_most and not (self.has_rust_limit or self.unit)
+        return ours + ((LIMIT,) if times_limit else ()) + self.peers + self.beside
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,17 @@ SUITES = {
             "python/sample_16x64": Row(("embodied",), ("cpprb", "torchrl"), times_peer=1.8),
             "python/update": Row(("embodied",), times_peer=2),
         }
+    ),
+    "outputs": Suite(
+        {"python/sample_16x64_out": Row((), at_most=1.1, has_rust_limit=True)}, needs=("torch",)
+    ),
+    "sb3": Suite(
+        {
+            "memory/sb3_atari": Row((), at_most=350, unit="bytes per transition"),
+            "python/sb3_add": Row(("sb3",), times_peer=1),
+            "python/sb3_sample": Row(("sb3",), times_peer=2),
+        },
+        needs=("sb3", "ale-py"),
     ),
     "transitions": Suite(
         {

@@ -115,6 +115,13 @@ class Field(Generic[T]):
                 row = describe(name, self._rows[name], best, self._failed)
                 self._bench.log(row=row | {"note": note, "threads": threads})
 
+    def report_value(self, name: str, value: float | None, note: str) -> None:
+        """Reports a row that is a plain number, or with `None` why there is none."""
+        row = describe(name, self._rows[name], {}, self._failed) | {"note": note}
+        if value is not None:
+            row |= {"value": value, "unit": self._rows[name].unit, "failed": {}}
+        self._bench.log(row=row)
+
     def _attempt(self, names: Iterable[str], work: Callable[[str], R]) -> dict[str, R]:
         results = {}
         for name in names:

@@ -34,6 +34,7 @@ PACKAGES = {
     "ray": ["ray"],
     "rlax": ["rlax", "jax"],
     "rlox": ["rlox"],
+    "sb3": ["stable-baselines3", "torch"],
     "scipy": ["scipy"],
     "tensordict": ["tensordict", "torch"],
     "tianshou": ["tianshou", "torch"],
@@ -52,7 +53,7 @@ def failures() -> dict[str, str]:
 def versions(peers: Iterable[str]) -> dict[str, str]:
     """The versions of these peers and of what they run on."""
     names = {name for peer in peers for name in [*PACKAGES[peer], "numpy"]}
-    shown = sorted(names & {*PACKAGES, "jax", "numpy", "torch"})
+    shown = sorted(names & {*PACKAGES, "jax", "numpy", "stable-baselines3"})
     found = {name: version for name in shown if (version := _installed(name))}
     return {"python": platform.python_version(), **found} if found else {}
 

@@ -16,8 +16,11 @@ use crate::peers;
 pub(crate) fn run(bench: &mut Bench) {
     bench.attempt("replay/", windows::run);
     peers::time(bench, "windows");
+    bench.attempt("python/", windows::limit_for_python);
+    peers::time(bench, "outputs");
     bench.attempt("replay/", dqn::run);
     peers::time(bench, "transitions");
+    peers::time(bench, "sb3");
     bench.attempt("replay/", atari::run);
     bench.attempt("replay/", profile::run);
     peers::time(bench, "stacks");

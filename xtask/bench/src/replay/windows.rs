@@ -111,6 +111,18 @@ pub(super) fn run(bench: &mut Bench) -> Result<()> {
     (6..=12).try_for_each(|power| chunks(bench, &steps, 1 << power))
 }
 
+/// Times the limit of `replay/sample_16x64` again, for the row of the wheel that shares it.
+pub(crate) fn limit_for_python(bench: &mut Bench) -> Result<()> {
+    const ROW: &str = "python/sample_16x64_out";
+    if bench.python().is_some() && bench.wants(ROW) {
+        let steps = Steps::new();
+        let (replay, _writers) = steps.fill(builder(64), 8, CAPACITY + 5000)?;
+        let timing = sample(&steps, &replay, &steps.rings(CAPACITY, Pages::used), 16, 64)?;
+        bench.keep_limit(ROW, timing.limit_ns);
+    }
+    Ok(())
+}
+
 /// Adds `count` steps to a new replay that keeps `held`. The limit copies them to `rings` rings
 /// in turn. Both sides start on fresh pages.
 fn insert(
