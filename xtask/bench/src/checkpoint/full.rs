@@ -4,14 +4,13 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use stepwell_replay::{Builder, Capacity, Replay, Writer, batch};
 
-use super::Scratch;
+use super::{Scratch, stall};
 use crate::harness::{Bench, alternate, time};
 use crate::replay::bare::Pages;
 use crate::replay::windows::{self, CAPACITY, STEP_BYTES, Steps};
@@ -134,52 +133,19 @@ fn time_kept<T>(work: impl FnOnce() -> Result<T>) -> Duration {
     time(|| kept = Some(work().expect("what was written can be read")))
 }
 
-/// The longest of 1,000 adds a second on another thread, while `meanwhile` runs.
-fn longest_add(full: &mut Full, meanwhile: impl FnOnce(&Replay) -> Result<()>) -> Result<Duration> {
-    let Full { steps, replay, writers, added, .. } = full;
-    let done = AtomicBool::new(false);
-    thread::scope(|threads| {
-        let actor = threads.spawn(|| {
-            let (mut due, mut longest) = (Instant::now(), Duration::ZERO);
-            while !done.load(Ordering::Relaxed) {
-                for writer in writers.chunks_mut(1) {
-                    due += Duration::from_millis(1);
-                    thread::sleep(due.saturating_duration_since(Instant::now()));
-                    longest = longest.max(time(|| steps.add(writer, &mut added.clone(), 1)));
-                }
-                *added += 1;
-            }
-            longest
-        });
-        let result = meanwhile(replay);
-        done.store(true, Ordering::Relaxed);
-        result.map(|()| actor.join().expect("the steps fit"))
-    })
-}
-
 fn stall(bench: &mut Bench) -> Result<()> {
     let mut full = Full::new(bench, |builder| builder)?;
-    let mut rounds = Vec::new();
-    for _ in 0..bench.scaled(3, 5) {
-        let (mut scratch, start) = (Scratch::new(bench)?, Instant::now());
-        let saving = longest_add(&mut full, |replay| scratch.save(replay).map(drop))?;
-        let took = start.elapsed();
-        let calm = longest_add(&mut full, |_| {
-            thread::sleep(took);
-            Ok(())
-        })?;
-        full.steps.check(&scratch.load(Full::builder(full.capacity))?.sample(16)?)?;
-        rounds.push(1e3 * (saving.as_secs_f64() - calm.as_secs_f64()));
-    }
-    rounds.sort_by(f64::total_cmp);
-    let note = format!(
-        "{}; the median save, and {:.1} ms in the worst",
-        full.size(),
-        rounds[rounds.len() - 1]
-    );
-    let row = Row::value("checkpoint/stall", rounds[rounds.len() / 2], "ms");
-    bench.push(row.at_most(5.0).threads(2).note(note));
-    Ok(())
+    let (size, Full { steps, capacity, replay, writers, added }) = (full.size(), &mut full);
+    let mut turn = 0;
+    let add = || {
+        let took = time(|| steps.add(&mut writers[turn..=turn], &mut added.clone(), 1));
+        turn = (turn + 1) % WRITERS;
+        *added += usize::from(turn == 0);
+        took
+    };
+    let check =
+        |scratch: &Scratch| steps.check(&scratch.load(Full::builder(*capacity))?.sample(16)?);
+    stall::measure(bench, "checkpoint/stall", &size, replay, add, check)
 }
 
 fn incremental(bench: &mut Bench) -> Result<()> {

@@ -2,6 +2,8 @@
 
 mod full;
 mod parallel;
+mod small_steps;
+mod stall;
 
 use anyhow::{Context, Result};
 use stepwell_replay::{Builder, Replay};
@@ -13,6 +15,7 @@ use crate::harness::Bench;
 
 pub(crate) fn run(bench: &mut Bench) -> Result<()> {
     full::run(bench)?;
+    small_steps::run(bench)?;
     parallel::run(bench)
 }
 

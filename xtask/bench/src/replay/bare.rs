@@ -109,7 +109,18 @@ impl Rings {
         outputs: &mut Rings,
     ) {
         let bytes: usize = outputs.columns.iter().map(|(column, _)| column.len()).sum();
-        let is_large = bytes >= uncached::LARGE_BATCH;
+        self.copy_runs(times, dice, length, outputs, bytes >= uncached::LARGE_BATCH);
+    }
+
+    /// The same, through the caches or past them.
+    pub(crate) fn copy_runs(
+        &self,
+        times: usize,
+        dice: &mut Dice,
+        length: usize,
+        outputs: &mut Rings,
+        is_uncached: bool,
+    ) {
         let starts = std::iter::repeat_with(|| dice.below(self.rows - length + 1));
         let starts = starts.flat_map(|start| std::iter::repeat_n(start, times));
         for (window, start) in (0..outputs.rows / length).zip(starts) {
@@ -117,7 +128,7 @@ impl Rings {
                 let bytes = length * size;
                 let (to, from) =
                     (&mut output[window * bytes..][..bytes], &column[start * size..][..bytes]);
-                if is_large { uncached::copy(to, from) } else { to.copy_from_slice(from) }
+                if is_uncached { uncached::copy(to, from) } else { to.copy_from_slice(from) }
             }
         }
         std::hint::black_box(outputs);

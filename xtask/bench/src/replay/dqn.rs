@@ -13,9 +13,10 @@ use crate::row::Row;
 pub(crate) const CAPACITY: usize = 1_000_000;
 const EPISODE: usize = 25;
 const SIZES: [usize; 5] = [16, 8, 4, 1, 1];
+const ROW_BYTES: usize = 30;
 
 /// Step `time` of an environment. Its observations count up, and start again after each episode.
-fn step(environment: usize, time: usize) -> Batch {
+pub(crate) fn step(environment: usize, time: usize) -> Batch {
     let time = (time + environment) % EPISODE;
     let obs = |time: usize| [time as f32, environment as f32, 0.5, -1.0];
     batch! {
@@ -58,9 +59,10 @@ pub(super) fn run(bench: &mut Bench) -> Result<()> {
     {
         if bench.wants(name) {
             let (replay, _writer) = fill(Replay::builder(), capacity)?;
-            let (rings, mut dice, mut output) =
-                (Rings::new(SIZES, capacity, Pages::used), Dice(4), Output::new());
-            let timing = race(|| replay.sample(256), || output.gather(&rings, &mut dice));
+            let (rows, mut dice, mut output) =
+                (Pages::used(capacity * ROW_BYTES), Dice(4), Output::new());
+            let timing =
+                race(|| replay.sample(256), || output.gather(rows.as_chunks().0, &mut dice));
             bench.push(Row::ratio(name, timing).at_most(1.25));
         }
     }
@@ -96,15 +98,17 @@ impl Output {
         })
     }
 
-    fn gather(&mut self, rings: &Rings, dice: &mut Dice) {
-        let [obs, action, reward, terminated, truncated] =
-            std::array::from_fn(|at| &*rings.columns[at].0);
-        let (obs, action, reward) = (obs.as_chunks().0, action.as_chunks().0, reward.as_chunks().0);
-        for row in 0..256 {
-            let at = dice.below(rings.rows - 1);
-            (self.obs[0][row], self.obs[1][row]) = (obs[at], obs[at + 1]);
-            (self.action[row], self.reward[row]) = (action[at], reward[at]);
-            (self.flags[0][row], self.flags[1][row]) = (terminated[at], truncated[at]);
+    /// From packed rows. A step's next observation is in its own, and its observation in the one before.
+    fn gather(&mut self, rows: &[[u8; ROW_BYTES]], dice: &mut Dice) {
+        fn field<const N: usize>(row: &[u8; ROW_BYTES], offset: usize) -> [u8; N] {
+            *row[offset..].first_chunk().expect("it is in the row")
+        }
+        for place in 0..256 {
+            let at = dice.below(rows.len() - 1);
+            let (before, row) = (&rows[at], &rows[at + 1]);
+            (self.obs[0][place], self.obs[1][place]) = (field(before, 0), field(row, 0));
+            (self.action[place], self.reward[place]) = (field(row, 16), field(row, 24));
+            (self.flags[0][place], self.flags[1][place]) = (row[28], row[29]);
         }
         black_box(self);
     }
@@ -122,31 +126,17 @@ fn add_1024(bench: &mut Bench) -> Result<()> {
     let mut ours = || writer.add(turns.next().expect("it cycles")).expect("the step fits");
     (0..3 * RING).for_each(|_| ours());
 
-    let mut rings = Rings::new(SIZES, RING * ENVIRONMENTS, Pages::used);
-    let mut cursors: Vec<usize> = (0..ENVIRONMENTS).map(|at| at * 7 % RING).collect();
+    let mut rings = Rings::new(SIZES.map(|size| size * ENVIRONMENTS), RING, Pages::used);
+    let mut rows = (0..RING).cycle();
     let keys = ["next/obs", "action", "reward", "terminated", "truncated"];
     let columns = |step| {
         keys.map(|key| Batch::get(step, key).ok().and_then(|t| t.as_bytes()).expect("it is there"))
     };
     let mut turns = steps.iter().map(columns).collect::<Vec<_>>().into_iter().cycle();
     let limit = || {
-        fn put<const N: usize>(ring: &mut [u8], at: usize, values: &[u8], row: usize) {
-            ring.as_chunks_mut::<N>().0[at] = values.as_chunks().0[row];
-        }
-        let step = turns.next().expect("it cycles");
-        let [obs, action, reward, terminated, truncated] = &mut rings.columns[..] else {
-            unreachable!()
-        };
-        let [obs, action, reward, terminated, truncated] =
-            [obs, action, reward, terminated, truncated].map(|(ring, _)| &mut **ring);
-        for (row, cursor) in cursors.iter_mut().enumerate() {
-            let at = row * RING + *cursor;
-            put::<16>(obs, at, step[0], row);
-            put::<8>(action, at, step[1], row);
-            put::<4>(reward, at, step[2], row);
-            put::<1>(terminated, at, step[3], row);
-            put::<1>(truncated, at, step[4], row);
-            *cursor = if *cursor + 1 == RING { 0 } else { *cursor + 1 };
+        let (step, row) = turns.next().zip(rows.next()).expect("they cycle");
+        for ((ring, size), values) in rings.columns.iter_mut().zip(step) {
+            ring[row * *size..][..*size].copy_from_slice(values);
         }
     };
     let timing = race(ours, limit);

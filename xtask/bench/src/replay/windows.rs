@@ -102,7 +102,11 @@ pub(super) fn run(bench: &mut Bench) -> Result<()> {
     if bench.wants_any(&["replay/evict", "replay/sample_1x32"]) {
         evict_and_sample(bench, &steps)?;
     }
-    if bench.wants_any(&["replay/sample_16x64", "replay/sample_16x64_threads"]) {
+    if bench.wants_any(&[
+        "replay/sample_16x64",
+        "replay/sample_16x64_read",
+        "replay/sample_16x64_threads",
+    ]) {
         sample_16x64(bench, &steps)?;
     }
     if bench.wants("replay/update") {
@@ -190,6 +194,9 @@ fn sample_16x64(bench: &mut Bench, steps: &Steps) -> Result<()> {
     bench.push(
         Row::ratio("replay/sample_16x64", sample(steps, &replay, &rings, 16, 64)?).at_most(1.1),
     );
+    if bench.wants("replay/sample_16x64_read") {
+        sample_and_read(bench, &replay, &rings);
+    }
 
     let threads = thread::available_parallelism()?.get().min(16);
     let mut sampler = replay.sampler(16).threads(threads);
@@ -207,6 +214,34 @@ fn sample_16x64(bench: &mut Bench, steps: &Steps) -> Result<()> {
     let timing = race(|| sampler.next(), limit);
     bench.push(Row::ratio("replay/sample_16x64_threads", timing).threads(threads).at_most(1.1));
     Ok(())
+}
+
+/// One pass over all of a batch, as a learner makes.
+fn read<'a>(columns: impl Iterator<Item = &'a [u8]>) -> u64 {
+    let words = columns.flat_map(|column| column.as_chunks().0);
+    words.fold(0, |sum, &word| sum.wrapping_add(u64::from_le_bytes(word)))
+}
+
+/// The limit is the faster of a copy through the caches and one past them.
+fn sample_and_read(bench: &mut Bench, replay: &Replay, rings: &Rings) {
+    let (mut dice, mut outputs) = (Dice(2), rings.outputs(16 * 64));
+    let ours =
+        || replay.sample(16).map(|batch| read(batch.tensors().iter().filter_map(Tensor::as_bytes)));
+    let [cached, uncached] = [false, true].map(|is_uncached| {
+        race(ours, || {
+            rings.copy_runs(1, &mut dice, 64, &mut outputs, is_uncached);
+            read(outputs.columns.iter().map(|(column, _)| &**column))
+        })
+    });
+    let [over_cached, over_uncached] = [cached, uncached].map(|timing| timing.ns / timing.limit_ns);
+    let row = Row::ratio(
+        "replay/sample_16x64_read",
+        if over_cached > over_uncached { cached } else { uncached },
+    );
+    bench.push(
+        row.at_most(1.1)
+            .note(format!("{over_cached:.2}x a cached copy, {over_uncached:.2}x an uncached one")),
+    );
 }
 
 fn update(bench: &mut Bench, steps: &Steps) -> Result<()> {
