@@ -165,8 +165,9 @@ impl Core {
             let state = self.lock();
             let needed =
                 state.store.memory_bytes().saturating_add(state.bytes_beside_chunks(schema, rows));
-            let Some(oldest) = state.store.oldest_spillable().filter(|_| needed > budget.usable())
-            else {
+            let lacks_room =
+                needed.saturating_add(state.index.spare_order_bytes()) > budget.usable();
+            let Some(oldest) = state.store.oldest_spillable().filter(|_| lacks_room) else {
                 return Ok(needed.saturating_sub(state.store.compacting_bytes()));
             };
             drop(state);

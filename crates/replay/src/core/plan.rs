@@ -139,7 +139,7 @@ impl Core {
                 )?;
             }
             let rows = timeline.frames_at(&steps[*view].spans, stack, *is_shared, *is_before)?;
-            runs.push(timeline.runs(&rows, |chunk| chunks.hold(chunk))?);
+            runs.push(chunks.hold(timeline.runs(&rows)?));
         }
         let first_id = |span: &Span| {
             let Some((lane, row)) = span.first().map(|slot| timeline.lane_and_row(slot)) else {

@@ -140,7 +140,9 @@ impl Core {
         let state = self.lock();
         Usage {
             chunks: state.store.memory_bytes(),
-            index: self.schema.get().map_or(0, |schema| state.bookkeeping_bytes(schema, 0)),
+            index: self.schema.get().map_or(0, |schema| {
+                state.bookkeeping_bytes(schema, 0) + state.index.spare_order_bytes()
+            }),
             pooled: self.storage.pool().idle_bytes() + idle_batch_bytes,
             saving: self.storage.save_buffer().bytes(),
             disk: state.store.memory_and_disk_bytes().saturating_sub(state.store.memory_bytes()),

@@ -150,12 +150,8 @@ impl Publishing<'_> {
     }
 
     /// Says whose the rows are that were just published in a shared chunk.
-    pub(crate) fn publish_owners(
-        &mut self,
-        chunk: &OpenChunk,
-        environments: impl Iterator<Item = Range<usize>>,
-    ) {
-        self.locked.store.add_owners(chunk.number(), environments);
+    pub(crate) fn publish_owners(&mut self, chunk: &OpenChunk, environments: [Range<usize>; 2]) {
+        self.locked.store.add_owners(chunk.number(), environments.into_iter());
     }
 
     /// The most steps that [`Self::publish_steps`] takes.

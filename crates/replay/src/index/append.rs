@@ -20,9 +20,9 @@ pub(crate) struct NewSteps<'a> {
 }
 
 impl Index {
-    /// The most steps that [`Self::append`] takes.
+    /// The most steps that are appended, or evicted, at once.
     ///
-    /// It evicts only after the last of them. That makes no difference where each step is an item, but
+    /// An append evicts only after the last of them. That makes no difference where each step is an item, but
     /// a longer window could be completed although its first step should already have gone.
     #[inline(always)]
     pub(crate) fn most_steps_at_once(&self) -> usize {
@@ -52,7 +52,7 @@ impl Index {
         if steps.starts_episode {
             self.cut_off_episode(lanes[0]);
         }
-        let slots = &mut self.new_slots[..lanes.len()];
+        let slots = &mut self.slots[..lanes.len()];
         self.timeline.push_steps(lanes, steps.location, steps.starts_episode, slots);
         self.eviction.add_steps(lanes);
         self.episodes.count_steps(lanes, reward_of);
@@ -60,7 +60,7 @@ impl Index {
             && !self.windowing.is_online()
             && self.masses.is_none()
         {
-            self.items.insert(lanes, slots, priorities);
+            self.items.insert(slots, priorities);
             self.eviction.add_items(lanes);
         } else {
             (0..lanes.len())
@@ -72,7 +72,7 @@ impl Index {
         self.enforce_capacity(lanes);
     }
 
-    pub(super) fn room_for_new_slots() -> Box<[ItemId]> {
+    pub(super) fn room_for_slots() -> Box<[ItemId]> {
         [ItemId::from_index(0); MOST_STEPS_AT_ONCE].into()
     }
 
@@ -112,7 +112,7 @@ impl Index {
     pub(super) fn insert_item(&mut self, lane: LaneId, anchor: u64, priority: Option<f64>) {
         let priority = self.priority_from_steps(lane, anchor).or(priority);
         let item = self.timeline.slot(lane, anchor).into();
-        self.items.insert(&[lane], &[item], priority.as_ref().map(std::slice::from_ref));
+        self.items.insert(&[item], priority.as_ref().map(std::slice::from_ref));
         self.eviction.add_items(&[lane]);
         if self.windowing.is_online() {
             self.online.offer(&self.timeline, &self.items, lane, anchor);

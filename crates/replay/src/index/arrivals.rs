@@ -36,6 +36,16 @@ impl Turns {
     }
 
     #[inline(always)]
+    pub(super) fn len(self) -> usize {
+        self.0.count.into()
+    }
+
+    #[inline(always)]
+    pub(super) fn at_most(self, count: usize) -> Self {
+        Self(LaneRun { count: self.len().min(count) as u16, ..self.0 })
+    }
+
+    #[inline(always)]
     pub(super) fn lanes(self) -> impl Iterator<Item = LaneId> {
         let LaneRun { first, count, stride } = self.0;
         (0..u32::from(count))

@@ -49,7 +49,10 @@ impl Index {
     #[inline(always)]
     fn evict(&mut self, victim: Victim) {
         match victim {
-            Victim::OldestStepsOf(turns) => self.drop_oldest_steps(turns),
+            Victim::OldestStepsOf(turns) => match turns.at_most(self.most_steps_at_once()) {
+                turns if turns.len() == 1 => self.drop_oldest_step(turns.first()),
+                turns => self.drop_several_steps(turns),
+            },
             Victim::OldestItemOf(lane) => self.drop_oldest_item(lane),
         }
     }
@@ -72,10 +75,8 @@ impl Index {
     }
 
     fn drop_item_at(&mut self, lane: LaneId, anchor: Slot) {
-        if self.items.remove(lane, anchor) {
-            self.eviction.remove_item(lane);
-        }
-        self.items.report_removed();
+        self.items.remove(&mut [anchor.into()]);
+        self.eviction.remove_item(lane);
     }
 
     #[inline(never)]
@@ -83,20 +84,22 @@ impl Index {
         self.drop_oldest_steps(Turns::one(lane));
     }
 
+    #[inline(never)]
+    fn drop_several_steps(&mut self, turns: Turns) {
+        self.drop_oldest_steps(turns);
+    }
+
+    /// There is more than one turn only under a capacity in steps, and where each step is an item.
     #[inline(always)]
     fn drop_oldest_steps(&mut self, turns: Turns) {
+        let slots = &mut self.slots[..turns.len()];
+        self.next_windows.before_evicting(&self.timeline, turns.first());
         self.eviction.remove_steps(turns);
-        for lane in turns.lanes() {
-            self.next_windows.before_evicting(&self.timeline, lane);
-            let (slot, was_last) = self.timeline.pop_step(lane);
-            if self.items.remove(lane, slot) {
-                self.eviction.remove_item(lane);
-            }
-            if was_last {
-                self.forget_lane_if_empty(lane);
-            }
+        self.timeline
+            .pop_steps(turns.lanes(), slots, |forgotten| self.eviction.forget_lane(forgotten));
+        if self.items.remove(slots) > 0 {
+            self.eviction.remove_item(turns.first());
         }
-        self.items.report_removed();
     }
 
     /// Where items decide what is held, drops the lane's steps that come before all that they can read.

@@ -69,14 +69,24 @@ impl Eviction {
         (self.items.is_some() || self.removes_on_sample).then_some(self.rows_kept_before_anchor)
     }
 
-    /// What the orders of `rows` take.
+    /// A bound on the order that the capacity goes by: an entry of its own for each step, and as many stale ones.
     ///
-    /// What a capacity in bytes evicts must not depend on how well an order happens to compress, which a
-    /// restore changes. So it counts a bound: an entry of its own for each step, and as many stale ones.
-    pub(super) fn memory_bytes(&self, rows: usize) -> usize {
+    /// What is evicted or refused must not depend on how well an order happens to compress, which a restore changes.
+    pub(super) fn bytes_per_step(&self, has_several_writers: bool) -> usize {
+        let is_counted = match self.capacity {
+            // A budget cannot count on there never being a second writer.
+            Capacity::Bytes(_) => true,
+            Capacity::Steps(_) | Capacity::Items(_) => has_several_writers,
+            Capacity::Unbounded | Capacity::StepsPerWriter(_) => false,
+        };
+        if is_counted { 2 * size_of::<format::LaneRun>() } else { 0 }
+    }
+
+    /// What the order of the steps takes where the capacity does not go by it.
+    pub(super) fn spare_order_bytes(&self) -> usize {
         match self.capacity {
-            Capacity::Bytes(_) => rows.saturating_mul(2 * size_of::<format::LaneRun>()),
-            _ => self.steps.memory_bytes() + self.items.as_ref().map_or(0, Arrivals::memory_bytes),
+            Capacity::Steps(_) | Capacity::Bytes(_) => 0,
+            _ => self.steps.memory_bytes(),
         }
     }
 

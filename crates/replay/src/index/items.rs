@@ -6,7 +6,7 @@
 
 use stepwell_streams::Rng;
 
-use super::timeline::{LaneId, PerLane, Timeline};
+use super::timeline::{LaneId, Timeline};
 use crate::error::{Error, Result};
 use crate::id::{ItemId, Slot};
 use crate::mem::{Bits, Frozen};
@@ -18,33 +18,16 @@ pub(super) struct HeldItems {
     live: LiveItems,
     consumed: Bits,
     consumed_count: usize,
-    /// Live and consumed ones.
-    count_in_lane: PerLane<usize>,
     inserted: u64,
     selector: Box<dyn Selector>,
-    /// The items whose removal the selector has yet to hear of.
-    removed: Vec<ItemId>,
     /// While a restore keeps the selector waiting, the items so far, oldest first.
     unreported: Option<Vec<ItemId>>,
 }
 
 impl HeldItems {
     pub(super) fn new(selector: Box<dyn Selector>) -> Self {
-        let (live, consumed, count_in_lane, removed, unreported) = Default::default();
-        Self {
-            live,
-            consumed,
-            consumed_count: 0,
-            count_in_lane,
-            inserted: 0,
-            selector,
-            removed,
-            unreported,
-        }
-    }
-
-    pub(super) fn open_lane(&mut self, lane: LaneId) {
-        self.count_in_lane.set(lane, 0);
+        let (live, consumed) = Default::default();
+        Self { live, consumed, consumed_count: 0, inserted: 0, selector, unreported: None }
     }
 
     /// The live items.
@@ -56,10 +39,6 @@ impl HeldItems {
     #[inline(always)]
     pub(super) fn consumed_count(&self) -> usize {
         self.consumed_count
-    }
-
-    pub(super) fn count_in(&self, lane: LaneId) -> usize {
-        self.count_in_lane[lane]
     }
 
     pub(super) fn inserted(&self) -> u64 {
@@ -90,22 +69,12 @@ impl HeldItems {
     }
 
     pub(super) fn oldest_anchor(&self, timeline: &Timeline, lane: LaneId) -> Option<u64> {
-        let rows = (self.count_in_lane[lane] > 0).then(|| timeline.rows(lane))?;
-        timeline.find_first(lane, rows, |page| self.anchors_in(page))
+        timeline.find_first(lane, timeline.rows(lane), |page| self.anchors_in(page))
     }
 
-    /// Adds an item of each of `lanes`.
     #[inline(always)]
-    pub(super) fn insert(
-        &mut self,
-        lanes: &[LaneId],
-        items: &[ItemId],
-        priorities: Option<&[f64]>,
-    ) {
-        for (&lane, &item) in lanes.iter().zip(items) {
-            self.live.insert(item.into());
-            self.count_in_lane[lane] += 1;
-        }
+    pub(super) fn insert(&mut self, items: &[ItemId], priorities: Option<&[f64]>) {
+        self.live.insert(items);
         self.inserted += items.len() as u64;
         match &mut self.unreported {
             None => self.selector.insert_many(items, priorities),
@@ -113,27 +82,24 @@ impl HeldItems {
         }
     }
 
-    /// Removes the item that `anchor` anchors, and returns whether there was one. The selector hears of it
-    /// at [`Self::report_removed`].
+    /// Removes the items that any of `slots` anchor, which it scrambles, and returns how many there were.
     #[inline(always)]
-    pub(super) fn remove(&mut self, lane: LaneId, anchor: Slot) -> bool {
-        if self.live.remove(anchor) {
-            self.removed.push(anchor.into());
-        } else if self.consumed.clear(anchor) & anchor.bit() != 0 {
-            self.consumed_count -= 1;
-        } else {
-            return false;
+    pub(super) fn remove(&mut self, slots: &mut [ItemId]) -> usize {
+        let (mut live, mut consumed) = (0, 0);
+        for place in 0..slots.len() {
+            let anchor = Slot::from(slots[place]);
+            if self.live.remove(anchor) {
+                slots[live] = anchor.into();
+                live += 1;
+            } else if self.consumed_count > 0 {
+                consumed += usize::from(self.consumed.clear(anchor) & anchor.bit() != 0);
+            }
         }
-        self.count_in_lane[lane] -= 1;
-        true
-    }
-
-    #[inline(always)]
-    pub(super) fn report_removed(&mut self) {
-        if !self.removed.is_empty() && self.unreported.is_none() {
-            self.selector.remove_many(&self.removed);
+        self.consumed_count -= consumed;
+        if live > 0 && self.unreported.is_none() {
+            self.selector.remove_many(&slots[..live]);
         }
-        self.removed.clear();
+        live + consumed
     }
 
     pub(super) fn consume(&mut self, anchor: Slot) {
@@ -170,8 +136,7 @@ impl HeldItems {
         (self.live, self.consumed, self.unreported) = (live, consumed, Some(Vec::new()));
     }
 
-    pub(super) fn count_restored(&mut self, lane: LaneId, anchor: Slot) {
-        self.count_in_lane[lane] += 1;
+    pub(super) fn count_restored(&mut self, anchor: Slot) {
         self.unreported.get_or_insert_default().push(anchor.into());
     }
 

@@ -56,8 +56,8 @@ pub(crate) struct Index {
     /// Whether any lane has had rows in a shared chunk, where each row's location has to be listed.
     has_shared_chunks: bool,
     saved_lists: SavedLists,
-    /// Scratch space for the slots of the steps being appended.
-    new_slots: Box<[ItemId]>,
+    /// Scratch space for the slots of the steps that come or go at once.
+    slots: Box<[ItemId]>,
 }
 
 impl Index {
@@ -74,7 +74,7 @@ impl Index {
             online: OnlineQueue::new(windowing),
             has_shared_chunks: false,
             saved_lists: SavedLists::default(),
-            new_slots: Self::room_for_new_slots(),
+            slots: Self::room_for_slots(),
         }
     }
 
@@ -133,7 +133,6 @@ impl Index {
         let lane = self.timeline.open_lane();
         self.episodes.open_lane(lane);
         self.next_windows.open_lane(lane);
-        self.items.open_lane(lane);
         self.eviction.open_lane(lane);
         self.online.open_lane(lane);
         lane
@@ -176,9 +175,15 @@ impl Index {
     /// A bound on the index's memory once it has served `rows` rows at a time. The slack of growing
     /// vectors is left out, since it is never touched.
     pub(crate) fn memory_bytes(&self, rows: usize) -> usize {
-        let slots_bytes = rows.saturating_mul(self.slot_bytes());
+        let row_bytes =
+            self.slot_bytes() + self.eviction.bytes_per_step(self.timeline.writers_made() > 1);
         let lanes_bytes = self.timeline.lanes().len().max(1) * self.lane_bytes();
-        slots_bytes.saturating_add(self.eviction.memory_bytes(rows)).saturating_add(lanes_bytes)
+        rows.saturating_mul(row_bytes).saturating_add(lanes_bytes)
+    }
+
+    /// What it takes beside [`Self::memory_bytes`]. That may cause spilling, but never an eviction or a refusal.
+    pub(crate) fn spare_order_bytes(&self) -> usize {
+        self.eviction.spare_order_bytes()
     }
 
     /// What all the parts keep for a lane, twice over for their vectors' slack, and its two unfilled pages.

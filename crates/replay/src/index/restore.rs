@@ -63,7 +63,7 @@ impl Index {
             tables,
             &lanes,
             |lane| lane.stale_items,
-            |lane| self.items.count_in(lane),
+            |lane| self.timeline.count_marked(lane, |page| self.items.anchors_in(page)),
         );
         if let (_, Some(order)) = self.eviction.orders_mut()
             && has_saved_items
@@ -125,7 +125,6 @@ impl Index {
     ) -> Result<()> {
         self.episodes.restore_lane(lane, saved);
         self.next_windows.open_lane(lane);
-        self.items.open_lane(lane);
         self.online.open_lane(lane);
         self.eviction.restore_lane(lane, saved, self.timeline.steps_in(lane));
         let timeline = &self.timeline;
@@ -153,7 +152,7 @@ impl Index {
         self.visit_steps(|index, lane, row| {
             while let Some((anchor, _)) = next_items[lane].filter(|&(_, last_row)| last_row <= row)
             {
-                index.items.count_restored(lane, index.timeline.slot(lane, anchor));
+                index.items.count_restored(index.timeline.slot(lane, anchor));
                 index.eviction.add_items(&[lane]);
                 next_items[lane] = index.saved_item_from(lane, anchor + 1);
             }

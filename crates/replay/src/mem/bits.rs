@@ -46,11 +46,7 @@ impl Bits {
     /// Returns the page's word as it was.
     #[inline(always)]
     pub(crate) fn clear(&mut self, slot: Slot) -> u64 {
-        let before = self.word(slot.page());
-        if before & slot.bit() != 0 {
-            self.0[slot.page()] = before & !slot.bit();
-        }
-        before
+        self.0.get_mut(slot.page()).map_or(0, |word| std::mem::replace(word, *word & !slot.bit()))
     }
 
     pub(crate) fn clear_page(&mut self, page: usize) {

@@ -1,21 +1,17 @@
 //! Moving short values between columns, where they lie end to end, and rows, where they lie apart.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::slice;
 
 pub(crate) use stepwell_batch::internal::copy_short as short;
 
-/// Whether `a` and `b` are equal, with no call of `memcmp` for the usual size of a small observation.
-#[inline(always)]
-pub(crate) fn same(a: &[u8], b: &[u8]) -> bool {
-    match (a.len(), a.len() == b.len()) {
-        (16..=32, true) => {
-            a.first_chunk::<16>() == b.first_chunk() && a.last_chunk::<16>() == b.last_chunk()
-        }
-        _ => a == b,
-    }
-}
+use super::hints::prefetch;
 
 /// Runs `work(size)`, in a copy of its own for each common size, in which that is a constant.
 #[inline(always)]
-fn with_constant_size(size: usize, work: impl FnOnce(usize)) {
+pub(crate) fn with_constant_size<T>(size: usize, work: impl FnOnce(usize) -> T) -> T {
     match size {
         1 => work(1),
         4 => work(4),
@@ -32,51 +28,101 @@ pub(crate) struct Field {
     pub size: usize,
 }
 
-/// Fills `column` with the `field` of each of `rows`.
-pub(crate) fn column_from_rows<'a>(
-    column: &mut [u8],
+/// Copies the first `count` of `values` to the `field` of as many of `rows`.
+#[inline(always)]
+pub(crate) fn column_into_rows(
+    values: &[u8],
+    count: usize,
     field: Field,
-    rows: impl Iterator<Item = &'a [u8]>,
+    rows: &mut [u8],
+    stride: usize,
 ) {
+    if count == 1 || field.size == stride {
+        let len = count * field.size;
+        short(&mut rows[field.offset..][..len], &values[..len]);
+    } else {
+        spread(&values[..count * field.size], field, rows, stride);
+    }
+}
+
+#[inline(never)]
+fn spread(values: &[u8], field: Field, rows: &mut [u8], stride: usize) {
     with_constant_size(
         field.size,
         #[inline(always)]
         |size| {
-            let end = field.offset.checked_add(size).expect("the field is inside the row");
-            for (target, row) in column.chunks_exact_mut(size).zip(rows) {
-                short(target, &row[field.offset..end]);
+            let values = values.chunks_exact(size);
+            assert!(field.offset <= stride && size <= stride - field.offset);
+            assert!(values.len().checked_mul(stride).is_some_and(|bytes| bytes <= rows.len()));
+            for (row, value) in values.enumerate() {
+                // SAFETY: there is a row for each value, and the field is inside a row.
+                let target = unsafe { rows.as_mut_ptr().add(row * stride + field.offset) };
+                // SAFETY: as above.
+                short(unsafe { slice::from_raw_parts_mut(target, size) }, value);
             }
         },
     );
 }
 
-/// For each `(value, row, count)`, copies that many values of `column` to the `field` of as many of `rows`.
-#[inline(always)]
-pub(crate) fn column_into_rows(
-    column: &[u8],
-    field: Field,
-    rows: &mut [u8],
+/// Rows of one size that lie anywhere, and that the processor has been asked to fetch.
+pub(crate) struct FetchedRows<'a> {
+    /// The first `len` point to `stride` bytes each.
+    starts: [MaybeUninit<*const u8>; FetchedRows::MOST],
+    len: usize,
     stride: usize,
-    moves: impl Iterator<Item = (usize, usize, usize)>,
-) {
-    with_constant_size(
-        field.size,
-        #[inline(always)]
-        |size| {
-            for (value, row, count) in moves {
-                let values = &column[value * size..(value + count) * size];
-                let mut to = row * stride + field.offset;
-                if size == stride {
-                    short(&mut rows[to..to + values.len()], values);
-                    continue;
+    rows: PhantomData<&'a [u8]>,
+}
+
+impl<'a> FetchedRows<'a> {
+    /// So many are asked for before the first is read, so that their cache misses overlap.
+    pub(crate) const MOST: usize = 256;
+
+    #[inline(always)]
+    pub(crate) fn new(stride: usize) -> Self {
+        Self {
+            starts: [MaybeUninit::uninit(); FetchedRows::MOST],
+            len: 0,
+            stride,
+            rows: PhantomData,
+        }
+    }
+
+    /// Replaces the rows with the next of `rows`. False if it has come to a `None`, or to one of another size.
+    #[inline(always)]
+    pub(crate) fn fetch(&mut self, rows: impl Iterator<Item = Option<&'a [u8]>>) -> bool {
+        let (stride, mut len) = (self.stride, 0);
+        self.len = 0;
+        for (start, row) in self.starts.iter_mut().zip(rows) {
+            let Some(row) = row.filter(|row| row.len() == stride) else { return false };
+            prefetch(row.as_ptr());
+            prefetch(row.as_ptr().wrapping_add(stride - 1));
+            start.write(row.as_ptr());
+            len += 1;
+        }
+        self.len = len;
+        true
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Fills the start of `column` with the `field` of each row.
+    pub(crate) fn copy_field(&self, field: Field, column: &mut [u8]) {
+        assert!(field.offset <= self.stride && field.size <= self.stride - field.offset);
+        with_constant_size(
+            field.size,
+            #[inline(always)]
+            |size| {
+                for (target, start) in column.chunks_exact_mut(size).zip(&self.starts[..self.len]) {
+                    // SAFETY: `fetch` has pointed it to a row that is still borrowed, and the field is inside that.
+                    short(target, unsafe {
+                        slice::from_raw_parts(start.assume_init().add(field.offset), size)
+                    });
                 }
-                for value in values.chunks_exact(size) {
-                    short(&mut rows[to..to + size], value);
-                    to += stride;
-                }
-            }
-        },
-    );
+            },
+        );
+    }
 }
 
 #[cfg(test)]

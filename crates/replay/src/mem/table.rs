@@ -61,6 +61,11 @@ impl<T: Pod> Table<T> {
         (index < self.len).then(|| &self.block_with(index)[index % Self::BLOCK_LEN])
     }
 
+    #[inline(always)]
+    pub(crate) fn get_mut(&mut self, index: usize) -> Option<&mut T> {
+        (index < self.len).then(|| &mut self[index])
+    }
+
     /// The `count` values from `index` on, which lie in one block.
     #[inline]
     pub(crate) fn slice(&self, index: usize, count: usize) -> &[T] {

@@ -10,7 +10,9 @@ mod steps;
 
 pub(crate) use advice::warn;
 pub(crate) use groups::{Group, GroupKind, LARGEST_SMALL_COLUMN, Member};
-pub(crate) use steps::{CheckedSteps, check_priorities, check_tensor, spec_of_one_step};
+pub(crate) use steps::{
+    CheckedSteps, ColumnLists, check_priorities, check_tensor, spec_of_one_step,
+};
 use stepwell_batch::{DType, Spec};
 
 use crate::config::{NEXT, Role, Settings, covers_key};

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use smallvec::SmallVec;
 use stepwell_batch::{Batch, DType, Spec, Tensor, TensorSpec, bf16, f16};
 
 use super::Schema;
@@ -11,21 +10,32 @@ use crate::error::{Error, Result, require};
 use crate::mem::Ragged;
 
 /// Steps that fit the schema, numbered from 0 in row-major order.
+#[derive(Clone, Copy)]
 pub(crate) struct CheckedSteps<'a> {
     len: usize,
     /// The values of each column, end to end. Empty for strings.
-    columns: SmallVec<[&'a [u8]; 16]>,
+    columns: &'a [&'a [u8]],
     /// The columns of strings, encoded.
+    strings: &'a [(usize, Ragged)],
+}
+
+/// The lists that the [`CheckedSteps`] of a batch borrow.
+#[derive(Default)]
+pub(crate) struct ColumnLists<'batch> {
+    few_columns: [&'batch [u8]; 16],
+    /// In the place of those, if they are too few.
+    many_columns: Vec<&'batch [u8]>,
     strings: Vec<(usize, Ragged)>,
 }
 
 impl<'a> CheckedSteps<'a> {
     /// Checks that `batch` is steps of the schema along the axes `leading`, and makes it contiguous.
     #[inline(always)]
-    pub(crate) fn new(
+    pub(crate) fn new<'batch>(
         schema: &Schema,
-        batch: &'a mut Cow<'_, Batch>,
+        batch: &'batch mut Cow<'_, Batch>,
         leading: &[usize],
+        lists: &'a mut ColumnLists<'batch>,
     ) -> Result<Self> {
         schema.spec.keys().check(batch.keys())?;
         let mut is_contiguous = true;
@@ -37,19 +47,22 @@ impl<'a> CheckedSteps<'a> {
             *batch = Cow::Owned(batch.to_contiguous()?);
         }
         let (tensors, len) = (Batch::tensors(batch), leading.iter().product());
-        let mut steps = Self { len, columns: SmallVec::new(), strings: Vec::new() };
-        for tensor in tensors {
-            steps.columns.push(tensor.as_bytes().unwrap_or_default());
+        let columns = lists.few_columns.get_mut(..tensors.len()).unwrap_or_else(|| {
+            lists.many_columns.resize(tensors.len(), &[]);
+            &mut lists.many_columns
+        });
+        for (column, tensor) in columns.iter_mut().zip(tensors) {
+            *column = tensor.as_bytes().unwrap_or_default();
         }
         if schema.has_strings {
-            steps.encode_strings(tensors)?;
+            lists.strings = encode_strings(tensors, len)?;
         }
-        Ok(steps)
+        Ok(Self { len, columns, strings: &lists.strings })
     }
 
     /// Checks that `values` are one step: the bytes of each key, in the order of the spec.
     #[inline(always)]
-    pub(crate) fn of_bytes(schema: &Schema, values: &[&'a [u8]]) -> Result<Self> {
+    pub(crate) fn of_bytes(schema: &Schema, values: &'a [&'a [u8]]) -> Result<Self> {
         let leaves = schema.spec.leaves();
         require(
             values.len() == leaves.len(),
@@ -63,18 +76,7 @@ impl<'a> CheckedSteps<'a> {
                 return Err(bytes_misfit(schema.path(column), leaf, value));
             }
         }
-        Ok(Self { len: 1, columns: SmallVec::from_slice(values), strings: Vec::new() })
-    }
-
-    #[cold]
-    fn encode_strings(&mut self, tensors: &[Tensor]) -> Result<()> {
-        let has_strings = |tensor: &Tensor| tensor.dtype() == DType::Str && tensor.size() > 0;
-        for (column, tensor) in tensors.iter().enumerate().filter(|(_, tensor)| has_strings(tensor))
-        {
-            let rows = tensor.as_slice::<String>()?.chunks(tensor.size() / self.len);
-            self.strings.push((column, Ragged::of_strings(rows)?));
-        }
-        Ok(())
+        Ok(Self { len: 1, columns: values, strings: &[] })
     }
 
     #[inline(always)]
@@ -105,7 +107,7 @@ impl<'a> CheckedSteps<'a> {
 
     /// The sum of each step's rewards, or 0 if the steps have none.
     #[inline(always)]
-    pub(crate) fn rewards(&self, schema: &Schema) -> impl Fn(usize) -> f64 + use<'a> {
+    pub(crate) fn rewards(&self, schema: &Schema) -> impl Fn(usize) -> f64 + Copy + use<'a> {
         let (bytes, dtype, size) = match schema.column_of(Role::Reward) {
             Some(column) => {
                 let leaf = &schema.spec.leaves()[column];
@@ -113,13 +115,30 @@ impl<'a> CheckedSteps<'a> {
             }
             None => (&[][..], DType::F32, 0),
         };
-        move |step| match (dtype, size) {
-            (DType::F32, 1) => f32::from_le_bytes(bytes.as_chunks().0[step]).into(),
-            _ => sum_of_rewards(bytes, dtype, step * size, size),
+        let plain_rewards =
+            if (dtype, size) == (DType::F32, 1) { bytes.as_chunks().0 } else { &[] };
+        move |step| match plain_rewards.get(step) {
+            Some(&reward) => f32::from_le_bytes(reward).into(),
+            None => sum_of_rewards(bytes, dtype, step * size, size),
         }
     }
 }
 
+/// The columns of strings among the `tensors` of so many `steps`, encoded.
+#[cold]
+fn encode_strings(tensors: &[Tensor], steps: usize) -> Result<Vec<(usize, Ragged)>> {
+    let has_strings =
+        |(_, tensor): &(usize, &Tensor)| tensor.dtype() == DType::Str && tensor.size() > 0;
+    let encode = |(column, tensor): (usize, &Tensor)| {
+        Ok((
+            column,
+            Ragged::of_strings(tensor.as_slice::<String>()?.chunks(tensor.size() / steps))?,
+        ))
+    };
+    tensors.iter().enumerate().filter(has_strings).map(encode).collect()
+}
+
+#[inline(never)]
 fn sum_of_rewards(bytes: &[u8], dtype: DType, first: usize, count: usize) -> f64 {
     macro_rules! sum {
         ($type:ty, $number:expr) => {{

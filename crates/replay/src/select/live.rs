@@ -54,10 +54,12 @@ impl LiveItems {
     }
 
     #[inline(always)]
-    pub(crate) fn insert(&mut self, anchor: Slot) {
-        self.len += 1;
-        if self.bits.set(anchor) == 0 {
-            self.list(anchor.page());
+    pub(crate) fn insert(&mut self, items: &[ItemId]) {
+        self.len += items.len();
+        for &item in items {
+            if self.bits.set(item.into()) == 0 {
+                self.list(Slot::from(item).page());
+            }
         }
     }
 

@@ -10,8 +10,6 @@ use crate::mem::{Frozen, words};
 const LARGEST_MASS: f64 = 1e290;
 /// What the tree of finite masses has for an infinite one, so that its leaves say all that there is to save.
 const INFINITE_ELSEWHERE: f64 = -0.0;
-/// Fewer changes than this are faster one at a time.
-const FEWEST_AT_ONCE: usize = 8;
 
 /// Prioritized experience replay (Schaul et al., 2016).
 ///
@@ -123,11 +121,7 @@ impl Prioritized {
             let mass = mass_of(self, place);
             finite.push((item.index(), self.set_infinite(item.index(), mass)));
         }
-        if finite.len() < FEWEST_AT_ONCE {
-            finite.iter().for_each(|&(index, mass)| self.finite.set(index, mass));
-        } else {
-            self.finite.set_many(&mut finite);
-        }
+        self.finite.set_many(&mut finite);
         self.changes = finite;
     }
 
@@ -213,8 +207,7 @@ impl Selector for Prioritized {
 
     fn masses(&self) -> Option<Masses> {
         let (total, infinite) = (self.finite.total(), self.infinite.total() as usize);
-        let least = if total > 0.0 { self.finite.least() } else { f64::INFINITY };
-        Some(Masses { total, least, infinite, entry_priority: self.largest })
+        Some(Masses { total, least: self.finite.least(), infinite, entry_priority: self.largest })
     }
 
     fn reset(&mut self) {

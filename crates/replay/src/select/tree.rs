@@ -17,12 +17,15 @@ impl Node {
         ((a + e) + (c + g)) + ((b + f) + (d + h))
     }
 
-    /// The least value above zero, or zero if there is none.
     fn least(&self) -> f64 {
-        // Such floats order as their bits do, and subtracting one sends zero to the far end.
-        let least =
-            self.0.iter().fold(u64::MAX, |least, value| least.min(value.to_bits().wrapping_sub(1)));
-        f64::from_bits(least.wrapping_add(1))
+        let min = |a: f64, b: f64| if a < b { a } else { b };
+        let [a, b, c, d, e, f, g, h] = self.0;
+        min(min(min(a, e), min(c, g)), min(min(b, f), min(d, h)))
+    }
+
+    /// The least value above zero, or infinity if there is none.
+    fn least_above_zero(&self) -> f64 {
+        Self(self.0.map(|weight| if weight > 0.0 { weight } else { f64::INFINITY })).least()
     }
 
     /// The child that `target` falls in, and how far into it. Never one of weight zero, even where
@@ -45,64 +48,77 @@ impl Node {
 /// whole tree is a function of its leaves alone. A weight of negative zero counts as zero, and keeps its sign.
 #[derive(Clone, Debug)]
 pub(super) struct Tree {
-    /// The leaves first; the last level has one node.
-    sums: Vec<Table<Node>>,
-    /// `leasts[k]` is shaped like `sums[k + 1]`.
-    leasts: Vec<Table<Node>>,
+    leaves: Table<Node>,
+    /// From the leaves' parents up. The last level has one node.
+    levels: Vec<Level>,
     total: f64,
     least: f64,
 }
 
+/// For each node of the level below, the sum of the weights under it, and the least of those above zero.
+#[derive(Clone, Debug, Default)]
+struct Level {
+    sums: Vec<Node>,
+    leasts: Vec<Node>,
+}
+
+impl Level {
+    #[inline(always)]
+    fn set(&mut self, child: usize, (sum, least): (f64, f64)) {
+        self.sums[child / WIDTH].0[child % WIDTH] = sum;
+        self.leasts[child / WIDTH].0[child % WIDTH] = least;
+    }
+
+    #[inline(always)]
+    fn summary(&self, node: usize) -> (f64, f64) {
+        (self.sums[node].sum(), self.leasts[node].least())
+    }
+}
+
+#[inline(always)]
+fn summary_of_leaves(leaves: &Node) -> (f64, f64) {
+    (leaves.sum(), leaves.least_above_zero())
+}
+
 impl Tree {
     pub(super) fn new() -> Self {
-        Self { sums: vec![Table::default()], leasts: Vec::new(), total: 0.0, least: 0.0 }
+        Self {
+            leaves: Table::default(),
+            levels: vec![Level::default()],
+            total: 0.0,
+            least: f64::INFINITY,
+        }
     }
 
     pub(super) fn total(&self) -> f64 {
         self.total
     }
 
-    /// The least weight above zero.
+    /// The least weight above zero, or infinity.
     pub(super) fn least(&self) -> f64 {
         self.least
     }
 
     /// A bound on the indexes that have a weight.
     pub(super) fn len(&self) -> usize {
-        self.sums[0].len() * WIDTH
+        self.leaves.len() * WIDTH
     }
 
+    #[inline]
     pub(super) fn get(&self, index: usize) -> f64 {
-        self.sums[0].get(index / WIDTH).map_or(0.0, |node| node.0[index % WIDTH])
+        self.leaves.get(index / WIDTH).map_or(0.0, |node| node.0[index % WIDTH])
     }
 
     /// The weights, as `f64`s by index.
     pub(super) fn freeze(&mut self) -> Frozen {
-        self.sums[0].freeze()
+        self.leaves.freeze()
     }
 
-    pub(super) fn set(&mut self, mut index: usize, weight: f64) {
-        if self.get(index).to_bits() == weight.to_bits() {
-            return;
+    #[inline]
+    pub(super) fn set(&mut self, index: usize, weight: f64) {
+        if self.get(index).to_bits() != weight.to_bits() {
+            self.set_many(&mut [(index, weight)]);
         }
-        if index >= self.len() {
-            self.grow(index);
-        }
-        let leaves = &mut self.sums[0][index / WIDTH];
-        leaves.0[index % WIDTH] = weight;
-        let (mut sum, mut least) = (leaves.sum(), Some(leaves.least()));
-        for (sums, leasts) in self.sums[1..].iter_mut().zip(&mut self.leasts) {
-            index /= WIDTH;
-            let (node, child) = (index / WIDTH, index % WIDTH);
-            let sums = &mut sums[node];
-            sums.0[child] = sum;
-            sum = sums.sum();
-            // A change of minimum seldom reaches far up.
-            least = least
-                .filter(|&least| std::mem::replace(&mut leasts[node].0[child], least) != least);
-            least = least.map(|_| leasts[node].least());
-        }
-        (self.total, self.least) = (sum, least.unwrap_or(self.least));
     }
 
     /// Sets each index to its weight, the later of two last. It goes up level by level, so that no
@@ -113,66 +129,66 @@ impl Tree {
             self.grow(last);
         }
         for (index, weight) in &mut *updates {
-            self.sums[0][*index / WIDTH].0[*index % WIDTH] = *weight;
+            self.leaves[*index / WIDTH].0[*index % WIDTH] = *weight;
             *index /= WIDTH;
         }
-        for height in 0..self.leasts.len() {
-            let [below, sums] =
-                self.sums.get_disjoint_mut([height, height + 1]).expect("two levels");
-            let (lower, leasts) = self.leasts.split_at_mut(height);
-            let (lower, leasts) = (lower.last().unwrap_or(below), &mut leasts[0]);
-            let mut refresh = |node: usize| {
-                sums[node / WIDTH].0[node % WIDTH] = below[node].sum();
-                leasts[node / WIDTH].0[node % WIDTH] = lower[node].least();
-            };
-            if below.len() <= updates.len() {
-                (0..below.len()).for_each(refresh);
-            } else {
-                updates.iter().for_each(|&(node, _)| refresh(node));
-            }
-            updates.iter_mut().for_each(|(node, _)| *node /= WIDTH);
+        let (mut below, above) = self.levels.split_first_mut().expect("there is a level");
+        for (node, _) in &mut *updates {
+            below.set(*node, summary_of_leaves(&self.leaves[*node]));
+            *node /= WIDTH;
         }
-        self.total = self.sums[self.leasts.len()][0].sum();
-        self.least = self.leasts.last().unwrap_or(&self.sums[0])[0].least();
+        for level in above {
+            if below.sums.len() <= updates.len() {
+                (0..below.sums.len()).for_each(|node| level.set(node, below.summary(node)));
+            } else {
+                for (node, _) in &mut *updates {
+                    level.set(*node, below.summary(*node));
+                    *node /= WIDTH;
+                }
+            }
+            below = level;
+        }
+        (self.total, self.least) = below.summary(0);
     }
 
     fn grow(&mut self, index: usize) {
         let mut nodes = index / WIDTH + 1;
-        for level in 0.. {
-            if level == self.sums.len() {
-                let above = |value| {
-                    Table::from_iter([Node(std::array::from_fn(|child| {
-                        if child == 0 { value } else { 0.0 }
-                    }))])
-                };
-                self.sums.push(above(self.total));
-                self.leasts.push(above(self.least));
-            }
-            self.sums[level].grow_to(nodes, Node::default());
-            if level > 0 {
-                self.leasts[level - 1].grow_to(nodes, Node::default());
+        self.leaves.grow_to(nodes, Node::default());
+        for height in 0.. {
+            nodes = nodes.div_ceil(WIDTH);
+            let is_new = height == self.levels.len();
+            self.levels.extend(is_new.then(Level::default));
+            let level = &mut self.levels[height];
+            level.sums.resize(nodes, Node::default());
+            level.leasts.resize(nodes, Node([f64::INFINITY; WIDTH]));
+            if is_new {
+                level.set(0, (self.total, self.least));
             }
             if nodes == 1 {
                 break;
             }
-            nodes = nodes.div_ceil(WIDTH);
         }
     }
 
     /// Turns each `(0, share of the total)` into `(index, _)`. The draws descend level by level
     /// together, so that their cache misses overlap.
     pub(super) fn find(&self, draws: &mut [(usize, f64)]) {
+        let descend = |node: &Node, (index, target): &mut (usize, f64)| {
+            let (child, rest) = node.child(*target);
+            (*index, *target) = (*index * WIDTH + child, rest);
+        };
         draws.iter_mut().for_each(|(_, target)| *target *= self.total);
-        for (height, level) in self.sums.iter().enumerate().rev() {
-            let below = &self.sums[height.saturating_sub(1)];
-            for (index, target) in &mut *draws {
-                let (child, rest) = level[*index].child(*target);
-                (*index, *target) = (*index * WIDTH + child, rest);
-                if height > 0 {
-                    prefetch(&below[*index]);
-                }
+        for (below, level) in self.levels.iter().zip(&self.levels[1..]).rev() {
+            for draw in &mut *draws {
+                descend(&level.sums[draw.0], draw);
+                prefetch(below.sums.as_ptr().wrapping_add(draw.0));
             }
         }
+        for draw in &mut *draws {
+            descend(&self.levels[0].sums[draw.0], draw);
+            prefetch(&self.leaves[draw.0]);
+        }
+        draws.iter_mut().for_each(|draw| descend(&self.leaves[draw.0], draw));
     }
 }
 

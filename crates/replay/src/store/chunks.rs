@@ -394,15 +394,19 @@ pub(crate) struct HeldChunks<'a> {
 }
 
 impl HeldChunks<'_> {
-    /// Lists the chunk with this number, and returns its place in the list.
-    #[inline(always)]
-    pub(crate) fn hold(&mut self, number: u32) -> u32 {
-        let chunk = self.store.chunk(number);
-        if chunk.last_held.get().0 != self.store.holders_made {
-            chunk.last_held.set((self.store.holders_made, self.segments.len() as u32));
-            self.segments.push(chunk.segments.clone());
+    /// Lists the chunks of `runs`, and replaces the number of each with its place in the list.
+    pub(crate) fn hold(&mut self, mut runs: Vec<Run>) -> Vec<Run> {
+        let (chunks, holder) = (&self.store.chunks[..], self.store.holders_made);
+        for run in &mut runs {
+            // Padding is in no chunk.
+            let Some(Some(chunk)) = chunks.get(run.chunk as usize) else { continue };
+            if chunk.last_held.get().0 != holder {
+                chunk.last_held.set((holder, self.segments.len() as u32));
+                self.segments.push(chunk.segments.clone());
+            }
+            run.chunk = chunk.last_held.get().1;
         }
-        chunk.last_held.get().1
+        runs
     }
 
     pub(crate) fn into_list(self) -> Vec<Segments> {

@@ -13,9 +13,9 @@ use super::codec::{self, Encoder};
 use super::segment::{Bytes, Segment};
 use crate::error::Result;
 use crate::format::Codec;
-use crate::mem::copy::{self, Field};
+use crate::mem::copy;
 use crate::mem::{self, Appender, Ragged, uncached};
-use crate::schema::{CheckedSteps, Group, Schema};
+use crate::schema::{CheckedSteps, Group, Member, Schema};
 
 pub(crate) struct OpenChunk {
     number: u32,
@@ -37,15 +37,7 @@ pub(super) enum OpenSegment {
 pub(crate) struct Placement {
     pub step: usize,
     pub row: u32,
-    pub len: u32,
-}
-
-impl Placement {
-    /// Each step with its row.
-    #[inline(always)]
-    fn one_by_one(&self) -> impl Iterator<Item = (usize, u32)> + use<> {
-        (self.step..).zip(self.row..self.row + self.len)
-    }
+    pub len: usize,
 }
 
 impl OpenSegment {
@@ -127,42 +119,68 @@ impl OpenChunk {
         }
     }
 
-    /// Stages steps. The observations of those from `compared_from` on will soon be read again, to check
-    /// the next add.
+    /// Stages steps. If they `are_compared`, the next add will soon read their observations.
     #[inline(always)]
     pub(crate) fn stage_steps(
         &mut self,
         schema: &Schema,
         steps: &CheckedSteps<'_>,
-        placements: &[Placement],
-        compared_from: usize,
+        placement: Placement,
+        are_compared: bool,
     ) -> Result<()> {
+        let Placement { step, row, len } = placement;
         for (segment, group) in self.segments.iter_mut().zip(schema.groups()) {
-            for member in group.members() {
-                let is_read_soon = |step| member.column_before.is_some() && step >= compared_from;
-                let mut target =
-                    Target { segment, group, field: member.field, first_row: self.rows };
-                target.fill(steps, member.column, placements, is_read_soon)?;
+            match segment {
+                OpenSegment::Numbers(appender) if group.stride() < uncached::SHORTEST => {
+                    let rows = &mut appender.spare()[(row as usize - self.rows) * group.stride()..];
+                    for &Member { column, field, .. } in group.members() {
+                        let values = &steps.column(column)[step * field.size..];
+                        copy::column_into_rows(values, len, field, rows, group.stride());
+                    }
+                }
+                _ => {
+                    for (member, offset) in group
+                        .members()
+                        .iter()
+                        .flat_map(|member| (0..len).map(move |offset| (member, offset)))
+                    {
+                        let value = steps.value(member.column, member.field.size, step + offset);
+                        let is_read_soon =
+                            are_compared && member.column_before.is_some() && offset + 1 == len;
+                        let target = Target {
+                            group,
+                            member,
+                            row: row as usize + offset,
+                            first_spare_row: self.rows,
+                        };
+                        segment.stage_value(target, value, is_read_soon)?;
+                    }
+                }
             }
         }
         Ok(())
     }
 
-    /// Stages rows that have each step's `k` in the place of a shared `next/k`, and zeros for all else.
+    /// Stages a row that has the step's `k` in the place of each shared `next/k`, and zeros for all else.
     #[inline(never)]
-    pub(crate) fn stage_first_observations(
+    pub(crate) fn stage_first_observation(
         &mut self,
         schema: &Schema,
-        steps: &CheckedSteps<'_>,
-        placements: &[Placement],
+        steps: CheckedSteps<'_>,
+        step: usize,
+        row: u32,
     ) -> Result<()> {
         for (segment, group) in self.segments.iter_mut().zip(schema.groups()) {
             for member in group.members() {
-                let mut target =
-                    Target { segment, group, field: member.field, first_row: self.rows };
+                let target =
+                    Target { group, member, row: row as usize, first_spare_row: self.rows };
                 match member.column_before {
-                    Some(column) => target.fill(steps, column, placements, |_| false)?,
-                    None => target.fill_with_zeros(placements)?,
+                    Some(column) => segment.stage_value(
+                        target,
+                        steps.value(column, member.field.size, step),
+                        false,
+                    )?,
+                    None => segment.stage_zeros(target)?,
                 }
             }
         }
@@ -183,71 +201,44 @@ impl OpenChunk {
     }
 }
 
-/// One column of the rows that are being staged, from the chunk's row `first_row` on.
+/// One column of one row that is being staged.
+#[derive(Clone, Copy)]
 struct Target<'a> {
-    segment: &'a mut OpenSegment,
     group: &'a Group,
-    field: Field,
-    first_row: usize,
+    member: &'a Member,
+    row: usize,
+    first_spare_row: usize,
 }
 
 impl Target<'_> {
     #[inline(always)]
-    fn fill(
-        &mut self,
-        steps: &CheckedSteps<'_>,
-        column: usize,
-        placements: &[Placement],
-        is_read_soon: impl Fn(usize) -> bool,
-    ) -> Result<()> {
-        let (Field { size, .. }, stride) = (self.field, self.group.stride());
-        let one_by_one = placements.iter().flat_map(Placement::one_by_one);
-        match self.segment {
-            OpenSegment::Numbers(appender) if size < uncached::SHORTEST => {
-                let (rows, first_row) = (appender.spare(), self.first_row);
-                let moves = placements
-                    .iter()
-                    .map(|place| (place.step, place.row as usize - first_row, place.len as usize));
-                copy::column_into_rows(steps.column(column), self.field, rows, stride, moves);
+    fn bytes_in(self, appender: &mut Appender) -> &mut [u8] {
+        let start =
+            (self.row - self.first_spare_row) * self.group.stride() + self.member.field.offset;
+        &mut appender.spare()[start..][..self.member.field.size]
+    }
+}
+
+impl OpenSegment {
+    #[inline]
+    fn stage_value(&mut self, target: Target<'_>, value: &[u8], is_read_soon: bool) -> Result<()> {
+        match self {
+            Self::Numbers(appender) if is_read_soon => {
+                target.bytes_in(appender).copy_from_slice(value)
             }
-            // A column this large is alone in its group.
-            OpenSegment::Numbers(appender) => {
-                for (step, row) in one_by_one {
-                    let target =
-                        &mut appender.spare()[(row as usize - self.first_row) * stride..][..stride];
-                    let value = steps.value(column, size, step);
-                    if is_read_soon(step) {
-                        target.copy_from_slice(value);
-                    } else {
-                        uncached::copy(target, value);
-                    }
-                }
-            }
-            OpenSegment::Strings(strings) => {
-                for (step, row) in one_by_one {
-                    put(strings, row, steps.value(column, size, step))?;
-                }
-            }
-            OpenSegment::Frames(rows, encoder) => {
-                for (step, row) in one_by_one {
-                    put_frame(rows, encoder, row, steps.value(column, size, step))?;
-                }
-            }
+            Self::Numbers(appender) => uncached::copy(target.bytes_in(appender), value),
+            Self::Strings(strings) => put(strings, target.row, value)?,
+            Self::Frames(rows, encoder) => put_frame(rows, encoder, target.row, value)?,
         }
         Ok(())
     }
 
-    fn fill_with_zeros(&mut self, placements: &[Placement]) -> Result<()> {
-        for (_, row) in placements.iter().flat_map(Placement::one_by_one) {
-            let start = (row as usize - self.first_row) * self.group.stride();
-            match self.segment {
-                OpenSegment::Numbers(appender) => {
-                    appender.spare()[start + self.field.offset..][..self.field.size].fill(0);
-                }
-                OpenSegment::Strings(strings) => put(strings, row, &[])?,
-                OpenSegment::Frames(rows, encoder) => {
-                    put_frame(rows, encoder, row, &mem::filled(0, self.field.size)?)?
-                }
+    fn stage_zeros(&mut self, target: Target<'_>) -> Result<()> {
+        match self {
+            Self::Numbers(appender) => target.bytes_in(appender).fill(0),
+            Self::Strings(strings) => put(strings, target.row, &[])?,
+            Self::Frames(rows, encoder) => {
+                put_frame(rows, encoder, target.row, &mem::filled(0, target.group.stride())?)?
             }
         }
         Ok(())
@@ -255,17 +246,17 @@ impl Target<'_> {
 }
 
 #[inline(never)]
-fn put_frame(rows: &RwLock<Ragged>, encoder: &mut Encoder, row: u32, frame: &[u8]) -> Result<()> {
+fn put_frame(rows: &RwLock<Ragged>, encoder: &mut Encoder, row: usize, frame: &[u8]) -> Result<()> {
     let before = rows.read();
-    let encoded = encoder.encode(&|row| before.row(row), row as usize, frame);
+    let encoded = encoder.encode(&|row| before.row(row), row, frame);
     drop(before);
     put(rows, row, encoded.ok_or_else(codec::undecodable)?)
 }
 
 /// Makes `encoded` the row `row` of `rows`, and the last. So strings and compressed frames are staged in
 /// the order of their rows.
-fn put(rows: &RwLock<Ragged>, row: u32, encoded: &[u8]) -> Result<()> {
+fn put(rows: &RwLock<Ragged>, row: usize, encoded: &[u8]) -> Result<()> {
     let mut rows = rows.write();
-    rows.truncate(row as usize);
+    rows.truncate(row);
     rows.push(encoded)
 }

@@ -304,32 +304,71 @@ impl Timeline {
         }
     }
 
-    /// Drops the lane's oldest step. Returns the slot that it had, and whether it was the lane's only one.
+    /// Drops the oldest step of each of `lanes`, and fills `slots` with theirs. Calls `forgotten` with each closed
+    /// lane that this has emptied.
     #[inline(always)]
-    pub(super) fn pop_step(&mut self, id: LaneId) -> (Slot, bool) {
-        self.steps -= 1;
-        let lane = &mut self.lanes[id];
-        lane.steps -= 1;
-        let (row, slot, was_only) =
-            (lane.oldest_step, lane.slot(lane.oldest_step), lane.steps == 0);
-        let is_reset_next =
-            self.reset_rows == 1 && !was_only && self.episode_starts.get(lane.slot(row + 1));
-        let next = row + 1 + u64::from(is_reset_next);
-        lane.oldest_step = next;
+    pub(super) fn pop_steps(
+        &mut self,
+        lanes: impl Iterator<Item = LaneId>,
+        slots: &mut [ItemId],
+        mut forgotten: impl FnMut(LaneId),
+    ) {
+        self.steps -= slots.len();
+        let (reset_rows, mut released) = (self.reset_rows, (0, 0));
+        for (slot, id) in slots.iter_mut().zip(lanes) {
+            let lane = &mut self.lanes[id];
+            lane.steps -= 1;
+            // Mostly the next row is a step in the same page, so that just the oldest row goes.
+            let (oldest, next_place) =
+                (lane.oldest_slot(), lane.oldest_row % PAGE_ROWS + reset_rows + 1);
+            if lane.steps == 0
+                || next_place >= PAGE_ROWS
+                || self.episode_starts.word(oldest.page()) >> next_place & reset_rows != 0
+            {
+                *slot = self.move_past_oldest_step(id, &mut forgotten).into();
+                continue;
+            }
+            *slot = Slot::new(lane.oldest_page, lane.oldest_step).into();
+            lane.oldest_step += 1;
+            lane.oldest_row += 1;
+            let chunk = self.pages.chunk_of_oldest(oldest);
+            if chunk != released.0 {
+                self.release(std::mem::replace(&mut released, (chunk, 0)));
+            }
+            released.1 += 1;
+        }
+        self.release(released);
+    }
+
+    /// Returns the slot of that step, which has already been taken off the lane's count.
+    #[inline(never)]
+    fn move_past_oldest_step(&mut self, id: LaneId, forgotten: &mut dyn FnMut(LaneId)) -> Slot {
+        let Lane { oldest_step: row, steps, .. } = self.lanes[id];
+        let (slot, next) =
+            (self.slot(id, row), if steps > 0 { self.next_step(id, row) } else { row + 1 });
+        self.lanes[id].oldest_step = next;
         self.release_rows_before(id, next - self.reset_rows);
-        (slot, was_only)
+        if steps == 0 && self.forget_lane_if_empty(id) {
+            forgotten(id);
+        }
+        slot
+    }
+
+    #[inline(always)]
+    fn release(&mut self, (chunk, rows): (u32, usize)) {
+        match self.released_rows.last_mut() {
+            Some((last, count)) if *last == chunk => *count += rows,
+            _ if rows > 0 => self.released_rows.push((chunk, rows)),
+            _ => {}
+        }
     }
 
     /// Tells the store that the lane's rows before `end` are not needed, and frees their pages.
     #[inline(always)]
     fn release_rows_before(&mut self, id: LaneId, end: u64) {
         while self.lanes[id].oldest_row < end {
+            self.release((self.pages.location(self.lanes[id].oldest_slot()).chunk, 1));
             let lane = &mut self.lanes[id];
-            let chunk = self.pages.location(lane.oldest_slot()).chunk;
-            match self.released_rows.last_mut() {
-                Some((last, count)) if *last == chunk => *count += 1,
-                _ => self.released_rows.push((chunk, 1)),
-            }
             lane.oldest_row += 1;
             if lane.oldest_row.is_multiple_of(PAGE_ROWS) {
                 let page = lane.pop_page().expect("a held row has a page");
@@ -358,11 +397,19 @@ fn push_row(pages: &mut Pages, id: LaneId, lane: &mut Lane, location: Location) 
     let row = lane.end;
     lane.end += 1;
     if row.is_multiple_of(PAGE_ROWS) {
-        let page = pages.allocate(id, row, lane.steps_added, location);
-        lane.pages.back().inspect(|&&previous| pages.link(previous, page));
-        lane.push_page(page);
+        start_page(pages, id, lane, location);
     }
-    let slot = lane.newest_slot();
+    let slot = Slot::new(lane.newest_page, row);
     pages.set_location(slot, location);
     slot
+}
+
+/// Gives the lane a page for its newest row, which is at `location`.
+#[cold]
+fn start_page(pages: &mut Pages, id: LaneId, lane: &mut Lane, location: Location) {
+    let page = pages.allocate(id, lane.end - 1, lane.steps_added, location);
+    if let Some(&previous) = lane.pages.back() {
+        pages.link(previous, page);
+    }
+    lane.push_page(page);
 }

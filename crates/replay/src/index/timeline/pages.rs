@@ -2,7 +2,7 @@
 
 use super::lane::LaneId;
 use crate::id::{Location, PAGE_ROWS, Slot};
-use crate::mem::{Frozen, Table};
+use crate::mem::{Frozen, Table, prefetch};
 
 #[derive(Default)]
 pub(super) struct Pages {
@@ -119,6 +119,16 @@ impl Pages {
             Some(locations) => locations[slot.place_in_page() as usize],
             None => page.unlisted_location(slot.place_in_page()),
         }
+    }
+
+    /// The chunk of a lane's oldest row. Its locations were written long ago, so this asks for the next ones.
+    #[inline(always)]
+    pub(super) fn chunk_of_oldest(&self, slot: Slot) -> u32 {
+        let page = &self.all[slot.page()];
+        let Some(locations) = &page.listed_locations else { return page.first_location.chunk };
+        let location = &locations[slot.place_in_page() as usize];
+        prefetch(std::ptr::from_ref(location).wrapping_add(8));
+        location.chunk
     }
 
     /// The locations of the page's slots from `slot` on, unless they follow each other.

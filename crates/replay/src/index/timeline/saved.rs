@@ -148,6 +148,15 @@ impl Timeline {
         self.lanes().map(marked_in_lane).sum::<u64>() == marked
     }
 
+    /// How many bits are set in `word(page)` over the lane's pages.
+    pub(in crate::index) fn count_marked(
+        &self,
+        lane: LaneId,
+        word: impl Fn(usize) -> u64,
+    ) -> usize {
+        self.lanes[lane].pages.iter().map(|&page| word(page as usize).count_ones() as usize).sum()
+    }
+
     /// The rows that the lane needs the store to keep.
     pub(crate) fn held_rows(&self, lane: LaneId) -> Range<u64> {
         self.lanes[lane].oldest_row..self.lanes[lane].end

@@ -60,6 +60,12 @@ impl Span {
     }
 }
 
+/// Whether each span is one row, as with transitions. Loops over such are short, so that their cache misses overlap.
+#[inline]
+fn are_single_rows(spans: &[Span]) -> bool {
+    spans.iter().all(|span| span.len == 1 && !span.is_padding)
+}
+
 impl Timeline {
     /// Appends the slots of the lane's `rows`.
     #[inline]
@@ -173,6 +179,15 @@ impl Timeline {
 
     /// The row before each of `steps`, which is always held where observations are shared.
     fn rows_before(&self, steps: &[Span]) -> Result<Vec<Span>> {
+        if are_single_rows(steps) {
+            let before = |span: &Span| {
+                Span::of(span.first.previous_in_page().unwrap_or_else(|| {
+                    let (lane, row) = self.lane_and_row(span.first);
+                    self.slot(lane, row - 1)
+                }))
+            };
+            return mem::collect(steps.iter().map(before));
+        }
         let mut spans = mem::with_capacity(steps.len())?;
         for &span in steps {
             match span.first().map(Slot::previous_in_page) {
@@ -187,16 +202,15 @@ impl Timeline {
         Ok(spans)
     }
 
-    /// Where the rows of `spans` are stored, with each chunk's number replaced by `hold(number)`.
-    #[inline]
-    pub(crate) fn runs(
-        &self,
-        spans: &[Span],
-        mut hold: impl FnMut(u32) -> u32,
-    ) -> Result<Vec<Run>> {
+    /// Where the rows of `spans` are stored.
+    pub(crate) fn runs(&self, spans: &[Span]) -> Result<Vec<Run>> {
+        let run_at = |Location { chunk, row }, len| Run { chunk, row, len };
+        if are_single_rows(spans) {
+            return mem::collect(spans.iter().map(|span| run_at(self.location(span.first), 1)));
+        }
         let mut runs: Vec<Run> = mem::with_capacity(spans.len())?;
-        let mut push = |runs: &mut Vec<Run>, location: Location, len, may_continue: bool| {
-            let run = Run { chunk: hold(location.chunk), row: location.row, len };
+        let push = |runs: &mut Vec<Run>, location: Location, len, may_continue: bool| {
+            let run = run_at(location, len);
             match runs.last_mut().filter(|_| may_continue) {
                 Some(last) if (last.chunk, last.row + last.len) == (run.chunk, run.row) => {
                     last.len += len;

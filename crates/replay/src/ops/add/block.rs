@@ -1,17 +1,16 @@
-//! Placing, staging and publishing as many whole time steps of an add as go in at once.
+//! Placing, staging and publishing the steps that go in at once: a time step of a vector writer, or a run of a
+//! plain one.
 //!
-//! Steps are handled in runs, each of which is one copy for each column and one call of the index. Only a run's
+//! Steps are handled in *runs*, each of which is one copy for each column and one call of the index. Only a run's
 //! first step may start an episode, and only its last may end one. For one time step of six environments that
 //! share a chunk:
 //!
 //! ```text
 //! environment   0   1     2   3        4        5
 //! step              ends      masked   starts
-//! run           a   a     b            c        c
+//! run           a   a     b   c        d        d
 //! row           0   1     2            4        5     row 3 has the first observation of environment 4
 //! ```
-
-use std::ops::Range;
 
 use super::Checked;
 use super::classify::StepKind;
@@ -21,120 +20,116 @@ use crate::error::Result;
 use crate::id::Location;
 use crate::index::NewSteps;
 use crate::mem;
-use crate::store::Placement;
+use crate::store::{OpenChunk, Placement};
 
-/// A block of a plain writer has at most this many steps, so that the lock is soon free again.
+/// A plain writer's run has at most this many steps, so that the lock is soon free again.
 const MOST_STEPS: usize = 256;
 
-/// It is kept so that an add allocates nothing.
-#[derive(Default)]
-pub(super) struct Block {
-    /// Its steps, among those of the add.
-    steps: Range<usize>,
-    /// Where its runs go, chunk by chunk.
-    placements: Vec<Placement>,
-    /// For each chunk, where its placements end.
-    chunk_ends: Vec<usize>,
-    /// The steps after which an environment starts or stops awaiting its reset.
-    around_resets: Vec<usize>,
-    /// Single steps of some of one chunk's placements.
-    chosen: Vec<Placement>,
+/// Stored steps with their rows, or one step that is not stored.
+#[derive(Clone, Copy)]
+pub(super) struct Run {
+    placement: Placement,
+    /// That of its first step.
+    environment: usize,
+    /// A place among the writer's chunks.
+    chunk: usize,
 }
 
-/// How many of `kinds`, the first of which is stored, make a run.
-#[inline(always)]
-fn run_length(kinds: &[StepKind]) -> usize {
-    if kinds[0].ends_episode() {
-        return 1;
-    }
-    let (words, _) = kinds[1..].as_chunks::<8>();
-    let skipped = 1 + 8 * words.iter().take_while(|&&word| word == [StepKind::ORDINARY; 8]).count();
-    let len =
-        skipped + kinds[skipped..].iter().take_while(|&&kind| kind == StepKind::ORDINARY).count();
-    len + usize::from(kinds.get(len).is_some_and(|last| last.continues_episode()))
-}
-
-impl Block {
-    /// Makes a block of the steps from `first` on, and gives each a row. The chunks have room for one time step.
+impl Run {
     #[inline(always)]
-    pub(super) fn place(
-        &mut self,
-        input: &Checked<'_, '_>,
-        kinds: &[StepKind],
-        first: usize,
-        environments: &Environments,
-    ) -> Result<Range<usize>> {
-        let (schema, (chunk_count, sharing)) = (input.schema, environments.layout(input));
-        // Strings fill a chunk by their length, which is looked at between blocks. They and compressed
-        // frames are also staged in the order of their rows.
-        let is_one_time_step =
-            input.environments > 1 || schema.has_strings() || schema.has_compressed_keys();
-        let steps_per_chunk =
-            if is_one_time_step { sharing } else { MOST_STEPS.min(kinds.len() - first) };
-        self.placements.clear();
-        self.chunk_ends.clear();
-        self.around_resets.clear();
-        let mut step = first;
-        for chunk in &environments.chunks[..chunk_count] {
-            let (mut row, room) =
-                chunk.as_ref().map_or((0, 0), |chunk| (chunk.end(), chunk.room(schema)));
-            let (end_row, end_step) = (row + room as u32, step + steps_per_chunk);
-            while step < end_step {
-                let mut len = 1;
-                if kinds[step].is_stored() {
-                    row += input.reset_rows_before(kinds[step]);
-                    if row >= end_row {
-                        break;
-                    }
-                    len = run_length(&kinds[step..end_step]).min((end_row - row) as usize);
-                    mem::push(&mut self.placements, Placement { step, row, len: len as u32 })?;
-                    row += len as u32;
-                }
-                step += len;
-                if kinds[step - 1].changes_awaiting_reset() {
-                    mem::push(&mut self.around_resets, step - 1)?;
-                }
-            }
-            mem::push(&mut self.chunk_ends, self.placements.len())?;
-        }
-        self.steps = first..step;
-        Ok(first..step)
+    pub(super) fn end(&self) -> usize {
+        self.placement.step + self.placement.len
     }
+}
 
+/// The run that starts at `step` and ends before `end` at the latest, in a chunk that is filled up to `row`.
+#[inline(always)]
+fn place_run(
+    input: &Checked<'_>,
+    kinds: &[StepKind],
+    step: usize,
+    end: usize,
+    row: u32,
+) -> Placement {
+    let (first, rest) = (kinds[step], &kinds[step + 1..end]);
+    let mut len = 1;
+    if first.is_stored() && !first.ends_episode() {
+        let words = rest.as_chunks::<8>().0.iter();
+        let skipped = 8 * words
+            .take_while(|word| word.map(StepKind::bits) == [StepKind::ORDINARY.bits(); 8])
+            .count();
+        let ordinary = skipped
+            + rest[skipped..].iter().take_while(|&&kind| kind == StepKind::ORDINARY).count();
+        len +=
+            ordinary + usize::from(rest.get(ordinary).is_some_and(|last| last.continues_episode()));
+    }
+    Placement { step, row: row + input.reset_rows_before(first), len }
+}
+
+/// The next block of a plain writer, whose chunk has room for the step `first`.
+#[inline(always)]
+pub(super) fn place_one_run(
+    input: &Checked<'_>,
+    kinds: &[StepKind],
+    first: usize,
+    environments: &Environments,
+) -> Run {
+    let (row, room) = environments.chunks[0]
+        .as_ref()
+        .map_or((0, 0), |chunk| (chunk.end(), chunk.room(input.schema)));
+    let room = room.saturating_sub(input.reset_rows_before(kinds[first]) as usize);
+    // Strings fill a chunk by their length, which is looked at between blocks.
+    let most = if input.schema.has_strings() { 1 } else { room.clamp(1, MOST_STEPS) };
+    let end = first + most.min(kinds.len() - first);
+    Run { placement: place_run(input, kinds, first, end, row), environment: 0, chunk: 0 }
+}
+
+/// Fills `runs` with the time step from `first` on, for which the chunks have room.
+pub(super) fn place_time_step(
+    input: &Checked<'_>,
+    kinds: &[StepKind],
+    first: usize,
+    environments: &Environments,
+    runs: &mut Vec<Run>,
+) -> Result<()> {
+    let ((_, sharing), mut step) = (environments.layout(input), first);
+    runs.clear();
+    for (number, chunk) in environments.chunks.iter().enumerate() {
+        let (mut row, end) = (chunk.as_ref().map_or(0, OpenChunk::end), step + sharing);
+        while step < end {
+            let placement = place_run(input, kinds, step, end, row);
+            mem::push(runs, Run { placement, environment: step - first, chunk: number })?;
+            row = placement.row + if kinds[step].is_stored() { placement.len as u32 } else { 0 };
+            step += placement.len;
+        }
+    }
+    Ok(())
+}
+
+impl Run {
     /// Copies the steps' values to their rows.
     #[inline(always)]
     pub(super) fn stage(
-        &mut self,
-        input: &Checked<'_, '_>,
+        self,
+        input: &Checked<'_>,
         kinds: &[StepKind],
         environments: &mut Environments,
     ) -> Result<()> {
-        let Checked { schema, steps, final_steps, .. } = *input;
-        let (last_time_step, (chunk_count, _)) =
-            (steps.len() - input.environments, environments.layout(input));
-        let mut start = 0;
-        for (chunk, &end) in environments.chunks[..chunk_count].iter_mut().zip(&self.chunk_ends) {
-            let placements = &self.placements[std::mem::replace(&mut start, end)..end];
-            let Some(chunk) = chunk else { continue };
-            self.chosen.clear();
-            for place in
-                placements.iter().filter(|place| input.reset_rows_before(kinds[place.step]) > 0)
-            {
-                mem::push(&mut self.chosen, Placement { row: place.row - 1, len: 1, ..*place })?;
-            }
-            if !self.chosen.is_empty() {
-                chunk.stage_first_observations(schema, steps, &self.chosen)?;
-            }
-            chunk.stage_steps(schema, steps, placements, last_time_step)?;
-            let Some(final_steps) = final_steps else { continue };
-            self.chosen.clear();
-            for &Placement { step, row, len } in placements {
-                let last = Placement { step: step + len as usize - 1, row: row + len - 1, len: 1 };
-                if kinds[last.step].ends_episode() {
-                    mem::push(&mut self.chosen, last)?;
-                }
-            }
-            chunk.stage_steps(schema, final_steps, &self.chosen, usize::MAX)?;
+        let (Checked { schema, steps, .. }, Placement { step, row, len }) = (input, self.placement);
+        let (Some(chunk), true) = (&mut environments.chunks[self.chunk], kinds[step].is_stored())
+        else {
+            return Ok(());
+        };
+        if input.reset_rows_before(kinds[step]) > 0 {
+            chunk.stage_first_observation(schema, *steps, step, row - 1)?;
+        }
+        let is_last_time_step = self.end() + input.environments > kinds.len();
+        chunk.stage_steps(schema, steps, self.placement, is_last_time_step)?;
+        if let Some(final_steps) = &input.final_steps
+            && kinds[self.end() - 1].ends_episode()
+        {
+            let last = Placement { step: self.end() - 1, row: row + len as u32 - 1, len: 1 };
+            chunk.stage_steps(schema, final_steps, last, false)?;
         }
         Ok(())
     }
@@ -142,60 +137,52 @@ impl Block {
     /// Makes the steps part of the replay.
     #[inline(always)]
     pub(super) fn publish(
-        &self,
+        self,
         publishing: &mut Publishing<'_>,
-        input: &Checked<'_, '_>,
+        input: &Checked<'_>,
         kinds: &[StepKind],
         environments: &mut Environments,
     ) {
-        let ((chunk_count, sharing), reward_of) =
-            (environments.layout(input), input.steps.rewards(input.schema));
-        let Environments { lanes, latest_kinds, newest_rows, chunks } = environments;
-        let is_plain = input.environments == 1;
-        let environment_of = |step: usize| if is_plain { 0 } else { step - self.steps.start };
-        let most_at_once = if is_plain { 1 } else { publishing.most_steps_at_once() };
+        let (Placement { step, row, len }, (_, sharing)) =
+            (self.placement, environments.layout(input));
+        let (kinds, is_plain) = (&kinds[step..step + len], input.environments == 1);
+        // The run's environments, each of which has one of its last steps.
+        let own = self.environment..self.environment + if is_plain { 1 } else { len };
+        let (lanes, last_steps) = (&environments.lanes[own.clone()], len - own.len()..len);
+        environments.latest_kinds[own.clone()].copy_from_slice(&kinds[last_steps.clone()]);
 
-        let mut start = 0;
-        for (chunk, &end) in chunks[..chunk_count].iter_mut().zip(&self.chunk_ends) {
-            let placements = &self.placements[std::mem::replace(&mut start, end)..end];
-            let (Some(chunk), Some(last)) = (chunk, placements.last()) else { continue };
-            publishing.publish_rows(chunk, last.row + last.len);
+        if let (Some(chunk), true) = (&mut environments.chunks[self.chunk], kinds[0].is_stored()) {
+            publishing.publish_rows(chunk, row + len as u32);
             if sharing > 1 {
-                let owners = |place: &Placement| {
-                    let (first, reset_rows) =
-                        (environment_of(place.step), input.reset_rows_before(kinds[place.step]));
-                    [first..first + reset_rows as usize, first..first + place.len as usize]
-                };
-                publishing.publish_owners(chunk, placements.iter().flat_map(owners));
+                let of_reset_row =
+                    own.start..own.start + input.reset_rows_before(kinds[0]) as usize;
+                publishing.publish_owners(chunk, [of_reset_row, own.clone()]);
             }
-            for &Placement { mut step, mut row, len } in placements {
-                let end = step + len as usize;
-                while step < end {
-                    let count = most_at_once.min(end - step);
-                    let own = environment_of(step)..environment_of(step) + count;
-                    let steps = NewSteps {
-                        lanes: &lanes[own.clone()],
-                        location: Location { chunk: chunk.number(), row },
-                        starts_episode: kinds[step].starts_episode(),
-                        ends_episode: kinds[step + count - 1].ends_episode(),
-                        priorities: input
-                            .priorities
-                            .map(|priorities| &priorities[step..step + count]),
-                    };
-                    publishing.publish_steps(steps, |place| reward_of(step + place));
-                    (row..).zip(&mut newest_rows[own]).for_each(|(row, newest)| *newest = row);
-                    (step, row) = (step + count, row + count as u32);
-                }
+            let first_newest_row = row + last_steps.start as u32;
+            for (place, newest_row) in environments.newest_rows[own].iter_mut().enumerate() {
+                *newest_row = first_newest_row + place as u32;
             }
-        }
 
-        for time_step in kinds[self.steps.clone()].chunks_exact(input.environments) {
-            for (kind, latest) in time_step.iter().zip(&mut *latest_kinds) {
-                *latest = kind.or_if_masked(*latest);
+            let (reward_of, mut done) = (input.steps.rewards(input.schema), 0);
+            while done < len {
+                let end =
+                    len.min(done + if is_plain { 1 } else { publishing.most_steps_at_once() });
+                let steps = NewSteps {
+                    lanes: if is_plain { lanes } else { &lanes[done..end] },
+                    location: Location { chunk: chunk.number(), row: row + done as u32 },
+                    starts_episode: kinds[done].starts_episode(),
+                    ends_episode: kinds[end - 1].ends_episode(),
+                    priorities: input
+                        .priorities
+                        .map(|priorities| &priorities[step + done..step + end]),
+                };
+                let first = step + done;
+                publishing.publish_steps(steps, move |place| reward_of(first + place));
+                done = end;
             }
         }
-        for &step in &self.around_resets {
-            publishing.set_awaits_reset(lanes[environment_of(step)], kinds[step].awaits_reset());
+        if kinds[len - 1].is_reset_or_end() {
+            publishing.set_awaits_reset(lanes[lanes.len() - 1], kinds[len - 1].awaits_reset());
         }
     }
 }

@@ -3,33 +3,33 @@
 use super::Checked;
 use crate::config::{Autoreset, NEXT, Role};
 use crate::error::{Error, Result};
-use crate::mem;
 
 /// A few bits, so that the steps of many environments are classified at once by vector instructions.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct StepKind(u8);
 
+// What the step does. One that does none of these is masked.
 const STORED: u8 = 1;
 const STARTS_EPISODE: u8 = 2;
 const ENDS_EPISODE: u8 = 4;
-/// The environment's next call only resets it.
-const AWAITS_RESET: u8 = 8;
-/// It is that call.
-const RESETS: u8 = 16;
+/// It is the call that only resets its environment.
+const RESETS: u8 = 8;
+// How it leaves its environment.
+const IN_EPISODE: u8 = 16;
+const AWAITS_RESET: u8 = 32;
 
 impl StepKind {
-    /// Its environment was not stepped.
-    pub(super) const MASKED: Self = Self(0);
     /// It is stored, and neither starts nor ends an episode.
-    pub(super) const ORDINARY: Self = Self(STORED);
+    pub(super) const ORDINARY: Self = Self(STORED | IN_EPISODE);
 
-    /// A step that leaves its environment in this state.
+    /// A masked step of an environment in this state.
     pub(super) fn leaving(is_in_episode: bool, awaits_reset: bool) -> Self {
-        match (is_in_episode, awaits_reset) {
-            (_, true) => Self(STORED | ENDS_EPISODE | AWAITS_RESET),
-            (true, false) => Self::ORDINARY,
-            (false, false) => Self(RESETS),
-        }
+        Self(bit_if(is_in_episode, IN_EPISODE) | bit_if(awaits_reset, AWAITS_RESET))
+    }
+
+    #[inline(always)]
+    pub(super) fn bits(self) -> u8 {
+        self.0
     }
 
     #[inline(always)]
@@ -55,7 +55,7 @@ impl StepKind {
 
     #[inline(always)]
     pub(super) fn leaves_episode_open(self) -> bool {
-        self.0 & (STORED | ENDS_EPISODE) == STORED
+        self.0 & IN_EPISODE != 0
     }
 
     #[inline(always)]
@@ -64,88 +64,74 @@ impl StepKind {
     }
 
     #[inline(always)]
-    pub(super) fn changes_awaiting_reset(self) -> bool {
-        self.0 & (AWAITS_RESET | RESETS) != 0
-    }
-
-    /// The last step of an environment that was not masked, if that was `earlier` before this one.
-    #[inline(always)]
-    pub(super) fn or_if_masked(self, earlier: Self) -> Self {
-        if self == Self::MASKED { earlier } else { self }
+    pub(super) fn is_reset_or_end(self) -> bool {
+        self.0 & (RESETS | ENDS_EPISODE) != 0
     }
 
     /// What a step with these flags is when it comes after `previous`.
     #[inline(always)]
     fn after(self, previous: Self, is_reset_by_next_step: bool) -> Self {
-        let starts = if previous.leaves_episode_open() { 0 } else { STARTS_EPISODE };
-        let awaits = if self.ends_episode() & is_reset_by_next_step { AWAITS_RESET } else { 0 };
-        let stepped = if previous.awaits_reset() {
-            RESETS | (self.0 & ENDS_EPISODE)
+        let state = if self.ends_episode() {
+            bit_if(is_reset_by_next_step, AWAITS_RESET)
         } else {
-            self.0 | starts | awaits
+            IN_EPISODE
         };
-        if self == Self::MASKED { self } else { Self(stepped) }
-    }
-}
-
-/// The kind of each step of the add in progress. It is kept so that an add allocates nothing.
-#[derive(Default)]
-pub(super) struct Classifier {
-    kinds: Vec<StepKind>,
-    /// For each environment, its last step so far that was not masked.
-    previous: Vec<StepKind>,
-}
-
-impl Classifier {
-    /// The kind of each step, for environments whose `latest` steps were of those kinds.
-    #[inline(always)]
-    pub(super) fn classify(
-        &mut self,
-        input: &Checked<'_, '_>,
-        latest: &[StepKind],
-        autoreset: Autoreset,
-    ) -> Result<&[StepKind]> {
-        let Checked { schema, steps, mask, environments, .. } = *input;
-        let kinds = scratch(&mut self.kinds, steps.len())?;
-        kinds.fill(StepKind::ORDINARY);
-        let [is_last, terminated, truncated] = Role::END_FLAGS.map(|flag| (flag, ENDS_EPISODE));
-        for (flag, bit) in [(Role::IsFirst, STARTS_EPISODE), is_last, terminated, truncated] {
-            for (kind, &is_set) in kinds.iter_mut().zip(steps.flags(schema, flag)) {
-                kind.0 |= if is_set != 0 { bit } else { 0 };
-            }
-        }
-        for (kind, &is_stepped) in kinds.iter_mut().zip(mask.unwrap_or_default()) {
-            *kind = if is_stepped { *kind } else { StepKind::MASKED };
-        }
-
-        let previous = scratch(&mut self.previous, environments)?;
-        previous.copy_from_slice(&latest[..environments]);
-        for time_step in kinds.chunks_exact_mut(environments) {
-            for (kind, previous) in time_step.iter_mut().zip(&mut *previous) {
-                *kind = kind.after(*previous, autoreset == Autoreset::NextStep);
-                *previous = kind.or_if_masked(*previous);
-            }
-        }
-
-        let lacks_finals = autoreset == Autoreset::SameStep
-            && input.final_steps.is_none()
-            && schema.spec().keys().paths().iter().any(|path| path.starts_with(NEXT));
-        let is_unexpected_end =
-            |kind: &StepKind| kind.ends_episode() & (lacks_finals | !kind.is_stored());
-        if kinds.iter().fold(false, |any, kind| any | is_unexpected_end(kind)) {
-            let step = kinds.iter().position(is_unexpected_end).expect("there is one");
-            return Err(unexpected_end(step % environments, !kinds[step].is_stored()));
-        }
-        Ok(kinds)
+        let stored = self.0 | bit_if(!previous.leaves_episode_open(), STARTS_EPISODE) | state;
+        let stepped =
+            if previous.awaits_reset() { RESETS | (self.0 & ENDS_EPISODE) } else { stored };
+        Self(if self.is_stored() { stepped } else { previous.0 & (IN_EPISODE | AWAITS_RESET) })
     }
 }
 
 #[inline(always)]
-fn scratch(kinds: &mut Vec<StepKind>, len: usize) -> Result<&mut [StepKind]> {
-    if kinds.len() < len {
-        *kinds = mem::filled(StepKind::MASKED, len)?;
+fn bit_if(holds: bool, bit: u8) -> u8 {
+    if holds { bit } else { 0 }
+}
+
+/// Fills `kinds` with one for each step, for environments whose `latest` steps were of those kinds.
+#[inline(always)]
+pub(super) fn classify(
+    input: &Checked<'_>,
+    latest: &[StepKind],
+    autoreset: Autoreset,
+    kinds: &mut [StepKind],
+) -> Result<()> {
+    let Checked { schema, steps, mask, environments, .. } = *input;
+    kinds.fill(StepKind(STORED));
+    let [is_last, terminated, truncated] = Role::END_FLAGS;
+    mark(kinds, steps.flags(schema, Role::IsFirst), STARTS_EPISODE);
+    mark(kinds, steps.flags(schema, is_last), ENDS_EPISODE);
+    mark(kinds, steps.flags(schema, terminated), ENDS_EPISODE);
+    mark(kinds, steps.flags(schema, truncated), ENDS_EPISODE);
+    for (kind, &is_stepped) in kinds.iter_mut().zip(mask.unwrap_or_default()) {
+        kind.0 = bit_if(is_stepped, kind.0);
     }
-    Ok(&mut kinds[..len])
+
+    let mut previous = &latest[..environments];
+    for time_step in kinds.chunks_exact_mut(environments) {
+        for (kind, &previous) in time_step.iter_mut().zip(previous) {
+            *kind = kind.after(previous, autoreset == Autoreset::NextStep);
+        }
+        previous = time_step;
+    }
+
+    let lacks_finals = autoreset == Autoreset::SameStep
+        && input.final_steps.is_none()
+        && schema.spec().keys().paths().iter().any(|path| path.starts_with(NEXT));
+    let is_unexpected_end =
+        |kind: &StepKind| kind.ends_episode() & (lacks_finals | !kind.is_stored());
+    if kinds.iter().fold(false, |any, kind| any | is_unexpected_end(kind)) {
+        let step = kinds.iter().position(is_unexpected_end).expect("there is one");
+        return Err(unexpected_end(step % environments, !kinds[step].is_stored()));
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn mark(kinds: &mut [StepKind], flags: &[u8], bit: u8) {
+    for (kind, &flag) in kinds.iter_mut().zip(flags) {
+        kind.0 |= bit_if(flag != 0, bit);
+    }
 }
 
 #[cold]

@@ -1,5 +1,7 @@
 //! Checking that, inside each episode, every step starts from the observation that the one before reached.
 
+use std::ops::Range;
+
 use super::Checked;
 use super::classify::StepKind;
 use super::environments::Environments;
@@ -10,8 +12,9 @@ use crate::schema::SharedObservation;
 use crate::store::OpenChunk;
 
 /// One shared observation, in the steps being added and in the store.
-struct Comparison<'a, 'batch> {
-    input: &'a Checked<'a, 'batch>,
+#[derive(Clone, Copy)]
+struct Comparison<'a> {
+    input: Checked<'a>,
     kinds: &'a [StepKind],
     environments: &'a Environments,
     core: &'a Core,
@@ -22,14 +25,15 @@ struct Comparison<'a, 'batch> {
 
 #[inline(always)]
 pub(super) fn check(
-    input: &Checked<'_, '_>,
+    input: &Checked<'_>,
     kinds: &[StepKind],
     environments: &Environments,
     core: &Core,
 ) -> Result<()> {
     for &columns in input.schema.shared_observations() {
         let Some((group, field)) = input.schema.place_of(columns.after) else { continue };
-        let comparison = Comparison { input, kinds, environments, core, columns, group, field };
+        let comparison =
+            Comparison { input: *input, kinds, environments, core, columns, group, field };
         if !(comparison.first_time_step_follows()? && comparison.later_time_steps_follow()?) {
             return Err(input.schema.discontinuity(columns.before));
         }
@@ -37,33 +41,55 @@ pub(super) fn check(
     Ok(())
 }
 
-impl Comparison<'_, '_> {
+impl Comparison<'_> {
     /// Compares with the open chunks, where the steps before nearly always are.
     #[inline(always)]
     fn first_time_step_follows(&self) -> Result<bool> {
-        let Self { input, environments, group, field, .. } = *self;
-        let (given, stride) =
-            (input.steps.column(self.columns.before), input.schema.groups()[group].stride());
-        let (chunk_count, sharing) = environments.layout(input);
+        let Self { input, environments, group, .. } = *self;
+        let (chunk_count, sharing) = environments.layout(&input);
         for (number, chunk) in environments.chunks[..chunk_count].iter().enumerate() {
             let rows = chunk.as_ref().map_or(&[][..], |chunk| chunk.published_rows(group));
-            let own = number * sharing..(number + 1) * sharing;
-            let newest = self.kinds[own.clone()].iter().zip(&environments.newest_rows[own.clone()]);
-            for (step, (kind, &row)) in own.zip(newest) {
-                if !kind.continues_episode() {
-                    continue;
-                }
-                let start = row as usize * stride + field.offset;
-                let follows = match rows.get(start..start + field.size) {
-                    Some(reached) => copy::same(reached, &given[step * field.size..][..field.size]),
-                    None => self.follows_stored_step(step, chunk.as_ref())?,
-                };
-                if !follows {
+            let (mut step, end) = (number * sharing, (number + 1) * sharing);
+            while let Some(unconfirmed) = self.first_unconfirmed(step..end, rows) {
+                if !self.follows_stored_step(unconfirmed, chunk.as_ref())? {
                     return Ok(false);
                 }
+                step = unconfirmed + 1;
             }
         }
         Ok(true)
+    }
+
+    /// The first of `steps` that continues an episode from an observation that an open chunk's `rows` do not show.
+    #[inline(always)]
+    fn first_unconfirmed(&self, steps: Range<usize>, rows: &[u8]) -> Option<usize> {
+        let Self { input, field, .. } = *self;
+        let (stride, rows) = (
+            input.schema.groups()[self.group].stride(),
+            rows.get(field.offset..).unwrap_or_default(),
+        );
+        let (kinds, newest_rows) =
+            (&self.kinds[steps.clone()], &self.environments.newest_rows[steps.clone()]);
+        if rows.is_empty() {
+            return Some(steps.start + kinds.iter().position(|kind| kind.continues_episode())?);
+        }
+        copy::with_constant_size(
+            field.size,
+            #[inline(always)]
+            |size| {
+                let given =
+                    &input.steps.column(self.columns.before)[steps.start * size..steps.end * size];
+                for (place, &row) in newest_rows.iter().enumerate() {
+                    let (start, given) = (row as usize * stride, &given[place * size..][..size]);
+                    let is_shown =
+                        start + size <= rows.len() && rows[start..start + size] == *given;
+                    if !is_shown && kinds[place].continues_episode() {
+                        return Some(steps.start + place);
+                    }
+                }
+                None
+            },
+        )
     }
 
     /// Compares with the earlier steps of the same add.
@@ -75,12 +101,11 @@ impl Comparison<'_, '_> {
         {
             let earlier =
                 std::iter::successors(Some(step), |step| step.checked_sub(input.environments));
-            let follows = match earlier.skip(1).find(|&earlier| kinds[earlier] != StepKind::MASKED)
-            {
-                Some(previous) => copy::same(
-                    input.steps.value(columns.after, field.size, previous),
-                    input.steps.value(columns.before, field.size, step),
-                ),
+            let follows = match earlier.skip(1).find(|&earlier| kinds[earlier].is_stored()) {
+                Some(previous) => {
+                    input.steps.value(columns.after, field.size, previous)
+                        == input.steps.value(columns.before, field.size, step)
+                }
                 None => self.follows_stored_step(step, None)?,
             };
             if !follows {
@@ -92,8 +117,8 @@ impl Comparison<'_, '_> {
 
     /// Compares with the newest step of the environment, in whichever form that is kept.
     #[inline(never)]
-    fn follows_stored_step(&self, step: usize, chunk: Option<&OpenChunk>) -> Result<bool> {
-        let Self { input, environments, group, field, .. } = *self;
+    fn follows_stored_step(self, step: usize, chunk: Option<&OpenChunk>) -> Result<bool> {
+        let Self { input, environments, group, field, .. } = self;
         let (given, environment) =
             (input.steps.value(self.columns.before, field.size, step), step % input.environments);
         let row = environments.newest_rows[environment] as usize;

@@ -15,7 +15,7 @@ const NO_ROW: u32 = u32::MAX;
 /// Each list has an entry for each environment, but for `chunks`, which may have one that all share.
 pub(super) struct Environments {
     pub(super) lanes: Vec<LaneId>,
-    /// The last step that was not masked.
+    /// The last step, which says in what state it left the environment.
     pub(super) latest_kinds: Vec<StepKind>,
     /// The row of the newest step in the environment's open chunk, or one past any chunk's end.
     pub(super) newest_rows: Vec<u32>,
@@ -51,7 +51,7 @@ impl Environments {
 
     /// How many chunks there are, and how many environments each has. Both are constants for a single step.
     #[inline(always)]
-    pub(super) fn layout(&self, input: &Checked<'_, '_>) -> (usize, usize) {
+    pub(super) fn layout(&self, input: &Checked<'_>) -> (usize, usize) {
         if input.environments == 1 || self.chunks.len() == 1 {
             (1, input.environments)
         } else {
@@ -63,7 +63,7 @@ impl Environments {
     #[inline(always)]
     pub(super) fn make_room(
         &mut self,
-        input: &Checked<'_, '_>,
+        input: &Checked<'_>,
         kinds: &[StepKind],
         core: &Core,
         deadline: &mut Deadline,
@@ -73,13 +73,13 @@ impl Environments {
         if chunks.all(|(chunk, kinds)| has_room(input, chunk, kinds)) {
             return Ok(());
         }
-        self.replace_full_chunks(input, kinds, core, deadline)
+        self.replace_full_chunks(*input, kinds, core, deadline)
     }
 
     #[cold]
     fn replace_full_chunks(
         &mut self,
-        input: &Checked<'_, '_>,
+        input: Checked<'_>,
         kinds: &[StepKind],
         core: &Core,
         deadline: &mut Deadline,
@@ -91,10 +91,10 @@ impl Environments {
             self.seal_chunks(core);
             self.chunks = mem::collect((0..chunk_count).map(|_| None))?;
         }
-        let (_, sharing) = self.layout(input);
+        let (_, sharing) = self.layout(&input);
         for (number, chunk) in self.chunks.iter_mut().enumerate() {
             let own = number * sharing..(number + 1) * sharing;
-            if !has_room(input, chunk, &kinds[own.clone()]) {
+            if !has_room(&input, chunk, &kinds[own.clone()]) {
                 self.newest_rows[own.clone()].fill(NO_ROW);
                 core.replace_chunk(chunk, &self.lanes[own])?;
             }
@@ -104,7 +104,7 @@ impl Environments {
 }
 
 #[inline(always)]
-fn has_room(input: &Checked<'_, '_>, chunk: &Option<OpenChunk>, kinds: &[StepKind]) -> bool {
+fn has_room(input: &Checked<'_>, chunk: &Option<OpenChunk>, kinds: &[StepKind]) -> bool {
     let room = chunk.as_ref().map_or(0, |chunk| chunk.room(input.schema));
     let rows_of = |&kind: &StepKind| u32::from(kind.is_stored()) + input.reset_rows_before(kind);
     room >= 2 * kinds.len() || room >= kinds.iter().map(rows_of).sum::<u32>() as usize

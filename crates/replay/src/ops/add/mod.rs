@@ -6,7 +6,7 @@
 //! 1. **Check** all of it against the spec, decide what each step is (`classify`), and compare each
 //!    observation with the one that the step before led to (`continuity`). So an add that is at fault
 //!    changes nothing.
-//! 2. Then, for a *block* of whole time steps at a time (`block`):
+//! 2. Then, for a *block* of steps at a time (`block`):
 //!    - **place** its steps in open chunks, opening new ones as needed (`environments`);
 //!    - **stage** their values there, without the lock;
 //!    - **publish** them under the lock.
@@ -20,15 +20,17 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use block::Block;
-use classify::{Classifier, StepKind};
+use block::Run;
+use classify::StepKind;
 use environments::Environments;
 use stepwell_batch::Batch;
 
 use super::shared::Shared;
 use crate::config::{Autoreset, NEXT};
+use crate::core::Core;
 use crate::error::{Error, Result, require};
-use crate::schema::{CheckedSteps, Schema, check_priorities, spec_of_one_step};
+use crate::mem;
+use crate::schema::{CheckedSteps, ColumnLists, Schema, check_priorities, spec_of_one_step};
 use crate::sync::Deadline;
 
 /// Steps, with what else belongs to each.
@@ -47,19 +49,21 @@ impl<'a> Input<'a> {
     }
 }
 
-/// An [`Input`] that fits the schema.
-struct Checked<'a, 'batch> {
+/// An [`Input`] that fits the schema. Calls that are not inlined get a copy, so that the compiler still knows
+/// the constants in the original.
+#[derive(Clone, Copy)]
+struct Checked<'a> {
     schema: &'a Schema,
-    steps: &'a CheckedSteps<'batch>,
+    steps: CheckedSteps<'a>,
     /// The same steps, with the final observations in the place of those under `next/`.
-    final_steps: Option<&'a CheckedSteps<'batch>>,
+    final_steps: Option<CheckedSteps<'a>>,
     mask: Option<&'a [bool]>,
     priorities: Option<&'a [f64]>,
     /// The steps in a time step. It is a constant in the copy of the routine for single steps.
     environments: usize,
 }
 
-impl Checked<'_, '_> {
+impl Checked<'_> {
     /// The first observation of an episode goes into the row before its first step's.
     #[inline(always)]
     fn reset_rows_before(&self, kind: StepKind) -> u32 {
@@ -76,8 +80,9 @@ pub(crate) struct Adder {
     /// Whether its steps are copies from another replay, which follow each other and wait for no rate limit.
     is_copying: bool,
     environments: Environments,
-    classifier: Classifier,
-    block: Block,
+    /// Scratch space, kept so that an add allocates nothing.
+    kinds: Vec<StepKind>,
+    runs: Vec<Run>,
 }
 
 impl Adder {
@@ -94,8 +99,8 @@ impl Adder {
             timeout: None,
             is_copying: false,
             environments: Environments::open(shared.core(), name, environments)?,
-            classifier: Classifier::default(),
-            block: Block::default(),
+            kinds: Vec::new(),
+            runs: Vec::new(),
         })
     }
 
@@ -159,7 +164,8 @@ impl Adder {
         priority.map_or(Ok(()), |priority| check_priorities(&[priority], 1, "steps"))?;
         let schema = self.schema_for(step, &[])?;
         let mut batch = Cow::Borrowed(step);
-        let steps = CheckedSteps::new(schema, &mut batch, &[])?;
+        let mut lists = ColumnLists::default();
+        let steps = CheckedSteps::new(schema, &mut batch, &[], &mut lists)?;
         self.add_checked_step(&steps, priority)
     }
 
@@ -177,7 +183,7 @@ impl Adder {
     fn add_checked_step(&mut self, steps: &CheckedSteps<'_>, priority: Option<f64>) -> Result<()> {
         assert_eq!(steps.len(), 1);
         let priorities = priority.as_ref().map(std::slice::from_ref);
-        self.add(steps, None, None, priorities, 1)
+        self.add(*steps, None, None, priorities, 1)
     }
 
     /// `[T, ...]` for a plain writer.
@@ -230,12 +236,13 @@ impl Adder {
         let final_batch =
             input.final_observations.map(|finals| with_final_observations(input.steps, finals));
         let mut final_batch = final_batch.transpose()?.map(Cow::Owned);
-        let steps = CheckedSteps::new(schema, &mut batch, leading)?;
+        let (mut lists, mut final_lists) = Default::default();
+        let steps = CheckedSteps::new(schema, &mut batch, leading, &mut lists)?;
         let final_steps = final_batch
             .as_mut()
-            .map(|batch| CheckedSteps::new(schema, batch, leading))
+            .map(|batch| CheckedSteps::new(schema, batch, leading, &mut final_lists))
             .transpose()?;
-        self.add(&steps, final_steps.as_ref(), input.mask, input.priorities, self.environments())
+        self.add(steps, final_steps, input.mask, input.priorities, self.environments())
     }
 
     /// The replay's schema, which the first steps decide if no spec has.
@@ -248,17 +255,15 @@ impl Adder {
     }
 
     #[inline(always)]
-    fn add<'batch>(
+    fn add(
         &mut self,
-        steps: &CheckedSteps<'batch>,
-        final_steps: Option<&CheckedSteps<'batch>>,
+        steps: CheckedSteps<'_>,
+        final_steps: Option<CheckedSteps<'_>>,
         mask: Option<&[bool]>,
         priorities: Option<&[f64]>,
         environment_count: usize,
     ) -> Result<()> {
-        let Self {
-            shared, autoreset, timeout, is_copying, environments, classifier, block, ..
-        } = self;
+        let Self { shared, autoreset, timeout, is_copying, environments, kinds, runs, .. } = self;
         let (core, count) = (shared.core(), steps.len());
         if count == 0 {
             return Ok(());
@@ -271,32 +276,64 @@ impl Adder {
             priorities,
             environments: environment_count,
         };
-        let kinds = classifier.classify(input, &environments.latest_kinds, *autoreset)?;
+        if kinds.len() < count && count > 1 {
+            *kinds = mem::filled(StepKind::ORDINARY, count)?;
+        }
+        let kinds = if count == 1 { &mut [StepKind::ORDINARY][..] } else { &mut kinds[..count] };
+        classify::classify(input, &environments.latest_kinds, *autoreset, kinds)?;
         if !*is_copying {
             continuity::check(input, kinds, environments, core)?;
         }
 
         let (mut deadline, mut done) = (Deadline::new(*timeout), 0);
         while done < count {
-            let mut add_block = || {
-                environments.make_room(
-                    input,
-                    &kinds[done..][..environment_count],
-                    core,
-                    &mut deadline,
-                )?;
-                let steps = block.place(input, kinds, done, environments)?;
-                block.stage(input, kinds, environments)?;
-                // A rate limit lets all of an add through once it lets the first step.
-                let admission = (done == 0 && !*is_copying).then_some(&mut deadline);
-                let mut publishing = core.begin_publishing(input.schema, admission)?;
-                block.publish(&mut publishing, input, kinds, environments);
-                publishing.finish();
-                Ok(steps.end)
-            };
-            done = add_block().map_err(|error| partial(done / environment_count, error))?;
+            // A rate limit lets all of an add through once it lets the first step.
+            let block =
+                Block { input, kinds, first: done, awaits_limiter: done == 0 && !*is_copying };
+            done = block
+                .add(core, environments, runs, &mut deadline)
+                .map_err(|error| partial(done / environment_count, error))?;
         }
         Ok(())
+    }
+}
+
+/// The steps of an add from `first` on that go in at once.
+struct Block<'a> {
+    input: &'a Checked<'a>,
+    kinds: &'a [StepKind],
+    first: usize,
+    awaits_limiter: bool,
+}
+
+impl Block<'_> {
+    /// Returns the step after its last.
+    #[inline(always)]
+    fn add(
+        self,
+        core: &Core,
+        environments: &mut Environments,
+        runs: &mut Vec<Run>,
+        deadline: &mut Deadline,
+    ) -> Result<usize> {
+        let Self { input, kinds, first, awaits_limiter } = self;
+        environments.make_room(input, &kinds[first..][..input.environments], core, deadline)?;
+        let runs = if input.environments == 1 {
+            &[block::place_one_run(input, kinds, first, environments)][..]
+        } else {
+            block::place_time_step(input, kinds, first, environments, runs)?;
+            runs
+        };
+        for run in runs {
+            run.stage(input, kinds, environments)?;
+        }
+        let mut publishing =
+            core.begin_publishing(input.schema, awaits_limiter.then_some(deadline))?;
+        for run in runs {
+            run.publish(&mut publishing, input, kinds, environments);
+        }
+        publishing.finish();
+        Ok(runs[runs.len() - 1].end())
     }
 }
 

@@ -39,7 +39,6 @@ fn interleave<const DEPTH: usize, const RUN: usize>(stack: &mut [u8], frames: &[
 fn interleave_any(stack: &mut [u8], frames: &[u8], Join { depth, runs, run_bytes }: Join) {
     for (number, frame) in frames.chunks_exact(runs * run_bytes).enumerate() {
         let field = copy::Field { offset: number * run_bytes, size: run_bytes };
-        let moves = std::iter::once((0, 0, runs));
-        copy::column_into_rows(frame, field, stack, depth * run_bytes, moves);
+        copy::column_into_rows(frame, runs, field, stack, depth * run_bytes);
     }
 }

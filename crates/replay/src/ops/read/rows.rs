@@ -6,16 +6,14 @@ use super::buffer::Buffer;
 use crate::core::Plan;
 use crate::error::Result;
 use crate::id::Run;
-use crate::mem::copy::{self, Field};
-use crate::mem::{Pool, prefetch, uncached};
+use crate::mem::copy::{self, FetchedRows, Field};
+use crate::mem::{Pool, uncached};
 use crate::schema::Schema;
 use crate::store::{RowReader, Segment, Segments};
 use crate::sync::run_on_threads;
 
 /// A copy has to be this long for each thread before starting one pays.
 const BYTES_PER_THREAD: usize = 1 << 20;
-/// How many short rows are asked for before the first of them is read, so that their cache misses overlap.
-const ROWS_IN_FLIGHT: usize = 256;
 
 pub(super) struct GroupRows<'a> {
     chunks: &'a [Segments],
@@ -160,42 +158,28 @@ impl<'a> GroupRows<'a> {
         buffers: &mut [Buffer<'_>],
         pool: &Arc<Pool>,
     ) -> Result<()> {
-        let mut done = 0;
-        for runs in runs.chunks(ROWS_IN_FLIGHT) {
-            let mut rows = [&[][..]; ROWS_IN_FLIGHT];
-            let are_single_rows = runs.iter().zip(&mut rows).all(|(&run, row)| {
-                *row = self.rows_in_place(run).unwrap_or_default();
-                prefetch(row.as_ptr());
-                prefetch(row.as_ptr().wrapping_add(self.stride - 1));
-                row.len() == self.stride
-            });
-            if are_single_rows {
-                split(rows[..runs.len()].iter().copied(), done, outputs, buffers);
-                done += runs.len();
-            } else {
-                let count: usize = runs.iter().map(|run| run.len as usize).sum();
-                let mut copy = pool.take_about(count.saturating_mul(self.stride))?;
-                self.copy(runs, copy.as_mut())?;
-                split(copy.as_ref().chunks_exact(self.stride), done, outputs, buffers);
-                done += count;
+        let (stride, mut done) = (self.stride, 0);
+        let mut split = |rows: &FetchedRows<'_>| {
+            for &(output, field) in outputs {
+                rows.copy_field(field, &mut buffers[output].bytes()[done * field.size..]);
+            }
+            done += rows.len();
+        };
+        for runs in runs.chunks(FetchedRows::MOST) {
+            let mut rows = FetchedRows::new(stride);
+            if rows.fetch(runs.iter().map(|&run| self.rows_in_place(run))) {
+                split(&rows);
+                continue;
+            }
+            let count: usize = runs.iter().map(|run| run.len as usize).sum();
+            let mut copy = pool.take_about(count.saturating_mul(stride))?;
+            self.copy(runs, copy.as_mut())?;
+            for copied in copy.as_ref().chunks(FetchedRows::MOST * stride) {
+                let mut rows = FetchedRows::new(stride);
+                rows.fetch(copied.chunks_exact(stride).map(Some));
+                split(&rows);
             }
         }
         Ok(())
-    }
-}
-
-/// Fills each of `outputs`, from its value number `first` on, with its field of `rows`.
-fn split<'a>(
-    rows: impl Iterator<Item = &'a [u8]> + Clone,
-    first: usize,
-    outputs: &[(usize, Field)],
-    buffers: &mut [Buffer<'_>],
-) {
-    for &(output, field) in outputs {
-        copy::column_from_rows(
-            &mut buffers[output].bytes()[first * field.size..],
-            field,
-            rows.clone(),
-        );
     }
 }
