@@ -16,7 +16,12 @@ impl State {
     /// The bytes that it takes to keep track of the chunks held, and of one more with `more_rows`.
     pub(super) fn bookkeeping_bytes(&self, schema: &Schema, more_rows: usize) -> usize {
         let index_bytes = self.index.memory_bytes(self.store.peak_rows(more_rows));
-        index_bytes.saturating_add(self.store.header_bytes(schema) + self.unfilled_tables_bytes)
+        let location_bytes = match self.store.shared_rows() {
+            0 => 0,
+            rows => self.index.location_bytes(rows.saturating_add(more_rows)),
+        };
+        let other_bytes = self.store.header_bytes(schema) + self.unfilled_tables_bytes;
+        index_bytes.saturating_add(location_bytes).saturating_add(other_bytes)
     }
 
     /// What a new chunk of `rows` and all bookkeeping add to the chunks held.
@@ -63,7 +68,14 @@ impl Core {
         let state = self.lock();
         let (steps, writers) = (state.index.timeline().len(), state.index.timeline().open_lanes());
         let rows = rows_of_next_chunk(settings, schema, environments, steps, writers);
+        // Spilling does not free the rows' locations.
+        let location_bytes = state.index.location_bytes(state.store.shared_rows() + rows);
+        let most_location_bytes = settings
+            .spill_directory()
+            .and(settings.memory_budget())
+            .map_or(usize::MAX, |budget| budget / 8);
         may_share_chunks(settings, schema, environments, writers)
+            && location_bytes <= most_location_bytes
             && state.store.released_shared_rows() <= steps / 4 + 2 * rows
     }
 
@@ -81,9 +93,6 @@ impl Core {
     fn open_chunk(&self, lanes: &[LaneId], raw_groups: &RawGroups) -> Result<OpenChunk> {
         let (schema, mut spill_turn) = (self.schema(), self.storage.spill_turn());
         let mut state = self.lock();
-        if lanes.len() > 1 {
-            state.index.expect_shared_chunks();
-        }
         let timeline = state.index.timeline();
         let rows = rows_of_next_chunk(
             &self.settings,

@@ -45,7 +45,6 @@ pub(crate) struct Metadata {
     pub peak_rows: usize,
     /// What a budget counted for each slot of the index. Version 1 does not say.
     pub slot_bytes: Option<usize>,
-    pub has_shared_chunks: bool,
     pub named_writers: Vec<NamedWriter>,
     /// Oldest first.
     pub chunks: Vec<Chunk>,

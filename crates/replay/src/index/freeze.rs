@@ -35,7 +35,6 @@ impl Index {
         saved.items_inserted = self.items.inserted();
         saved.writers_made = self.timeline.writers_made();
         saved.slot_bytes = Some(self.slot_bytes());
-        saved.has_shared_chunks = self.has_shared_chunks;
 
         let (lanes, lists) = (self.saved_lanes(), &mut self.saved_lists);
         let [live_items, occupied_pages, consumed_items] = self.items.freeze();

@@ -53,8 +53,6 @@ pub(crate) struct Index {
     eviction: Eviction,
     masses: Option<StepMasses>,
     online: OnlineQueue,
-    /// Whether any lane has had rows in a shared chunk, where each row's location has to be listed.
-    has_shared_chunks: bool,
     saved_lists: SavedLists,
     /// Scratch space for the slots of the steps that come or go at once.
     slots: Box<[ItemId]>,
@@ -72,7 +70,6 @@ impl Index {
             eviction: Eviction::new(settings),
             masses: choices.step_priorities.map(|options| StepMasses::new(options, windowing)),
             online: OnlineQueue::new(windowing),
-            has_shared_chunks: false,
             saved_lists: SavedLists::default(),
             slots: Self::room_for_slots(),
         }
@@ -81,10 +78,6 @@ impl Index {
     /// Takes note, before the first step, that a step's observation is in the row before it.
     pub(crate) fn share_observations(&mut self) {
         self.timeline.share_observations();
-    }
-
-    pub(crate) fn expect_shared_chunks(&mut self) {
-        self.has_shared_chunks = true;
     }
 
     /// The lane and the row of each step that is held, oldest first.
@@ -181,6 +174,12 @@ impl Index {
         rows.saturating_mul(row_bytes).saturating_add(lanes_bytes)
     }
 
+    /// What it takes beside [`Self::memory_bytes`] to list the locations of `rows` in shared chunks.
+    pub(crate) fn location_bytes(&self, rows: usize) -> usize {
+        let unfilled_slots = 2 * PAGE_ROWS as usize * self.timeline.lanes().len();
+        rows.saturating_add(unfilled_slots).saturating_mul(size_of::<Location>())
+    }
+
     /// What it takes beside [`Self::memory_bytes`]. That may cause spilling, but never an eviction or a refusal.
     pub(crate) fn spare_order_bytes(&self) -> usize {
         self.eviction.spare_order_bytes()
@@ -194,7 +193,6 @@ impl Index {
     /// What the pages, the step priorities and the selector keep for each slot, in use or not.
     pub(crate) fn slot_bytes(&self) -> usize {
         let mass_bytes = if self.masses.is_some() { size_of::<f64>() } else { 0 };
-        let location_bytes = if self.has_shared_chunks { size_of::<Location>() } else { 0 };
-        1 + mass_bytes + location_bytes + self.items.selector_bytes_per_slot()
+        1 + mass_bytes + self.items.selector_bytes_per_slot()
     }
 }

@@ -29,7 +29,6 @@ type NextItem = Option<(u64, u64)>;
 impl Index {
     /// Does 1 and 2 of the outline.
     pub(crate) fn restore(&mut self, saved: &format::Metadata, tables: &Tables) -> Result<()> {
-        self.has_shared_chunks = saved.has_shared_chunks;
         self.require_headroom_for(tables)?;
         let has_saved_items = self.windowing.anchors_like(saved.windowing);
         let lanes = self.timeline.restore(saved.writers_made, tables)?;
@@ -89,8 +88,8 @@ impl Index {
     }
 
     fn require_headroom_for(&self, tables: &Tables) -> Result<()> {
-        /// The lists that a restore goes through, beside what it keeps.
-        const PASSING_BYTES_PER_SLOT: usize = 32;
+        /// The lists that a restore goes through, and the locations of rows in shared chunks.
+        const PASSING_BYTES_PER_SLOT: usize = 40;
         let slots = tables.records::<u32>(TableName::NextPages).len() * PAGE_ROWS as usize;
         let lanes = tables.records::<format::Lane>(TableName::Lanes).len();
         mem::require_headroom(

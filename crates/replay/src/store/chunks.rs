@@ -63,13 +63,25 @@ struct Sizes {
     memory_and_disk: usize,
     /// The rows that there is room for.
     capacity: usize,
+    /// Those of them that are in shared chunks.
+    shared_capacity: usize,
 }
 
 impl Sizes {
+    fn new(memory: usize, memory_and_disk: usize, capacity: usize, is_shared: bool) -> Self {
+        Self {
+            memory,
+            memory_and_disk,
+            capacity,
+            shared_capacity: if is_shared { capacity } else { 0 },
+        }
+    }
+
     fn replace(&mut self, old: Self, new: Self) {
         self.memory = self.memory - old.memory + new.memory;
         self.memory_and_disk = self.memory_and_disk - old.memory_and_disk + new.memory_and_disk;
         self.capacity = self.capacity - old.capacity + new.capacity;
+        self.shared_capacity = self.shared_capacity - old.shared_capacity + new.shared_capacity;
     }
 }
 
@@ -95,7 +107,7 @@ impl Store {
     ) -> u32 {
         let bytes = capacity * schema.row_bytes();
         self.chunks_made += 1;
-        let sizes = Sizes { memory: bytes, memory_and_disk: bytes, capacity };
+        let sizes = Sizes::new(bytes, bytes, capacity, writers.end - writers.start > 1);
         self.insert(Chunk::new(segments, self.chunks_made - 1, writers, sizes))
     }
 
@@ -143,6 +155,11 @@ impl Store {
 
     pub(crate) fn owners(&self, number: u32) -> Option<&Owners> {
         self.chunk(number).owners.as_ref()
+    }
+
+    /// The rows that shared chunks have room for.
+    pub(crate) fn shared_rows(&self) -> usize {
+        self.sizes.shared_capacity
     }
 
     /// The rows that are in memory only because other environments still need rows of their chunks.
@@ -234,12 +251,15 @@ impl Store {
             return false;
         };
         let owners_bytes = chunk.owners.as_ref().map_or(0, Owners::memory_bytes);
-        let sizes = Sizes {
-            memory: owners_bytes + segments.iter().map(Segment::memory_bytes).sum::<usize>(),
-            memory_and_disk: owners_bytes
-                + segments.iter().map(Segment::total_bytes).sum::<usize>(),
-            capacity,
+        let sum = |bytes_of: fn(&Segment) -> usize| {
+            owners_bytes + segments.iter().map(bytes_of).sum::<usize>()
         };
+        let sizes = Sizes::new(
+            sum(Segment::memory_bytes),
+            sum(Segment::total_bytes),
+            capacity,
+            chunk.owners.is_some(),
+        );
         self.sizes.replace(std::mem::replace(&mut chunk.sizes, sizes), sizes);
         chunk.pieces.after_replacing(schema, &chunk.segments, &segments);
         self.garbage.push(std::mem::replace(&mut chunk.segments, segments));
@@ -341,7 +361,7 @@ impl Store {
     pub(crate) fn insert_saved(&mut self, saved: &format::Chunk, owners: Option<Owners>) -> u32 {
         // An open chunk counts as memory from the start.
         let memory = if saved.open { saved.bytes } else { 0 };
-        let sizes = Sizes { memory, memory_and_disk: saved.bytes, capacity: saved.capacity };
+        let sizes = Sizes::new(memory, saved.bytes, saved.capacity, owners.is_some());
         let writers = saved.writer..saved.writer + saved.environments as u64;
         let chunk = Chunk::new(Segments::default(), saved.serial, writers, sizes);
         self.insert(Chunk {

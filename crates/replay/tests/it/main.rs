@@ -2,6 +2,7 @@
 
 mod advice;
 mod common;
+mod costs_of_saves;
 mod damage;
 mod errors;
 mod files;
@@ -10,11 +11,13 @@ mod items;
 mod model;
 mod offsets;
 mod outputs;
+mod restores;
 mod saves;
 mod selectors;
 mod spy;
 mod stores;
 mod threads;
+mod vector_chunks;
 mod waiting;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;

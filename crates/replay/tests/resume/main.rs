@@ -3,6 +3,7 @@
 mod calls;
 mod fixture;
 mod fixture_lz4;
+mod fixture_vector;
 mod kill;
 #[cfg(target_os = "linux")]
 mod memory;

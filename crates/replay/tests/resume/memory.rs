@@ -1,8 +1,9 @@
-//! Saving and loading take little memory beside the steps.
+//! Saving and loading take little memory beside the steps, and running out of it ends no process.
 
+use std::process::Command;
 use std::{env, fs};
 
-use stepwell_replay::{Replay, Rng, batch};
+use stepwell_replay::{Autoreset, Error, Prioritized, Replay, Rng, batch};
 use stepwell_streams::Checkpoints;
 
 use crate::{Result, child, save};
@@ -48,5 +49,44 @@ fn extra_memory_does_not_grow_with_the_data() -> Result {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"));
     }
+    Ok(())
+}
+
+#[test]
+#[ignore = "the child process of the test below"]
+fn fill_until_refused() -> Result {
+    if env::var_os("STEPWELL_MEMORY_IS_LIMITED").is_none() {
+        return Ok(());
+    }
+    let replay = Replay::builder().selector(Prioritized::new(1.0)).build()?;
+    let refused = replay.try_vector_writer(1 << 24, Autoreset::Disabled).map(drop);
+    assert!(matches!(refused, Err(Error::OutOfMemory { .. })), "{refused:?}");
+
+    let status = fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmSize:")).ok_or("no VmSize")?;
+    let used = line.trim_end_matches("kB").trim().parse::<usize>()? << 10;
+    // Leaves 24 MiB of the limit, so that the replay soon gets there.
+    let _ballast =
+        std::hint::black_box(Vec::<u8>::with_capacity((LIMIT_KIB << 10) - used - (24 << 20)));
+    let (mut writer, steps) =
+        (replay.vector_writer(128, Autoreset::Disabled), batch! { "x" => [0u8; 128] });
+    let refused = std::iter::repeat_with(|| writer.add(&steps)).find_map(|added| added.err());
+    assert!(matches!(refused, Some(Error::OutOfMemory { .. })), "{refused:?}");
+    assert!(replay.len() > 10_000 && replay.sample(1).is_ok());
+    Ok(())
+}
+
+const LIMIT_KIB: usize = 1 << 20;
+
+#[test]
+fn running_out_of_memory_is_an_error() -> Result {
+    let test = child("memory::fill_until_refused")?;
+    let mut limited = Command::new("prlimit");
+    limited.arg(format!("--as={}", LIMIT_KIB << 10)).arg(test.get_program()).args(test.get_args());
+    // With one arena, the allocator has no address space in reserve.
+    let output =
+        limited.env("STEPWELL_MEMORY_IS_LIMITED", "1").env("MALLOC_ARENA_MAX", "1").output()?;
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"));
     Ok(())
 }
