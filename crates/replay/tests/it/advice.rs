@@ -161,3 +161,20 @@ fn rewards_of_every_numeric_dtype_count_in_a_return() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn a_reset_with_a_reward_is_warned_of_once() -> Outcome {
+    let warnings_with = |reward_of_resets: f32| {
+        warnings_of(|| {
+            let mut writer =
+                Replay::builder().build()?.vector_writer(1, stepwell_replay::Autoreset::NextStep);
+            let rewards = [[1.0], [reward_of_resets]];
+            Ok((0..2).try_for_each(|_| {
+                writer.add_many(&batch! { "reward" => rewards, "terminated" => [[true], [false]] })
+            })?)
+        })
+    };
+    assert_eq!(warnings_with(0.0)?, [""; 0]);
+    assert!(matches!(&warnings_with(100.0)?[..], [warning] if warning.contains("reward of 100")));
+    Ok(())
+}

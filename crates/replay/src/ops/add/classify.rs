@@ -3,6 +3,7 @@
 use super::Checked;
 use crate::config::{Autoreset, NEXT, Role};
 use crate::error::{Error, Result};
+use crate::schema::warn;
 
 /// A few bits, so that the steps of many environments are classified at once by vector instructions.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,6 +62,11 @@ impl StepKind {
     #[inline(always)]
     pub(super) fn awaits_reset(self) -> bool {
         self.0 & AWAITS_RESET != 0
+    }
+
+    #[inline(always)]
+    fn is_reset(self) -> bool {
+        self.0 & RESETS != 0
     }
 
     #[inline(always)]
@@ -132,6 +138,22 @@ fn mark(kinds: &mut [StepKind], flags: &[u8], bit: u8) {
     for (kind, &flag) in kinds.iter_mut().zip(flags) {
         kind.0 |= bit_if(flag != 0, bit);
     }
+}
+
+/// Warns of the first step that was dropped as a reset although it has a reward. False if there is none.
+#[inline(never)]
+pub(super) fn warn_of_rewarded_reset(input: Checked<'_>, kinds: &[StepKind]) -> bool {
+    let reward_of = input.steps.rewards(input.schema);
+    let is_rewarded_reset = |&step: &usize| kinds[step].is_reset() && reward_of(step).abs() > 0.0;
+    let Some(step) = (0..kinds.len()).find(is_rewarded_reset) else { return false };
+    warn(&format!(
+        "environment {} had a reward of {} in the call after an episode's end, which `Autoreset::NextStep` \
+         takes for a reset and does not store. If the environment goes on without a reset there, as after a lost life, \
+         use `Autoreset::Disabled`",
+        step % input.environments,
+        reward_of(step),
+    ));
+    true
 }
 
 #[cold]

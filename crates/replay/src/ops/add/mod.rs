@@ -79,6 +79,8 @@ pub(crate) struct Adder {
     timeout: Option<Duration>,
     /// Whether its steps are copies from another replay, which follow each other and wait for no rate limit.
     is_copying: bool,
+    /// Whether it has yet to warn of a reset with a reward, where there can be one.
+    watches_resets: bool,
     environments: Environments,
     /// Scratch space, kept so that an add allocates nothing.
     kinds: Vec<StepKind>,
@@ -98,6 +100,7 @@ impl Adder {
             autoreset,
             timeout: None,
             is_copying: false,
+            watches_resets: autoreset == Autoreset::NextStep,
             environments: Environments::open(shared.core(), name, environments)?,
             kinds: Vec::new(),
             runs: Vec::new(),
@@ -294,6 +297,8 @@ impl Adder {
                 .add(core, environments, runs, &mut deadline)
                 .map_err(|error| partial(done / environment_count, error))?;
         }
+        self.watches_resets =
+            self.watches_resets && !classify::warn_of_rewarded_reset(*input, kinds);
         Ok(())
     }
 }
