@@ -15,18 +15,21 @@ const PATIENCE: Duration = Duration::from_millis(10);
 /// and the learner's next attempt goes on waiting.
 pub(crate) struct Turns<T> {
     value: Mutex<T>,
+    /// Held while waiting for `value`, so that a holder who has made way cannot take it straight back.
+    next_in_line: Mutex<()>,
     /// That of the last attempt that held `value` and could wait.
     holder: Mutex<Option<Interrupt>>,
 }
 
 impl<T> Turns<T> {
     pub(crate) fn new(value: T) -> Self {
-        Self { value: Mutex::new(value), holder: Mutex::new(None) }
+        Self { value: Mutex::new(value), next_in_line: Mutex::new(()), holder: Mutex::new(None) }
     }
 
     #[inline]
     pub(crate) fn lock(&self) -> Result<MutexGuard<'_, T>> {
-        let guard = self.value.try_lock().map_or_else(|| self.contend(), Ok)?;
+        let guard = if self.next_in_line.is_locked() { None } else { self.value.try_lock() };
+        let guard = guard.map_or_else(|| self.contend(), Ok)?;
         if let Some(interrupt) = Interrupt::current().filter(|own| !own.is_raised()) {
             *self.holder.lock() = Some(interrupt);
         }
@@ -35,15 +38,26 @@ impl<T> Turns<T> {
 
     #[cold]
     fn contend(&self) -> Result<MutexGuard<'_, T>> {
-        while !Interrupt::current().is_some_and(|own| own.is_raised()) {
-            if let Some(guard) = self.value.try_lock_for(PATIENCE) {
-                return Ok(guard);
-            }
+        let _place = lock_until_interrupted(&self.next_in_line, || ())?;
+        lock_until_interrupted(&self.value, || {
             let holder = self.holder.lock().take();
             if let Some(holder) = holder {
                 holder.raise();
             }
-        }
-        Err(Error::Interrupted)
+        })
     }
+}
+
+/// Calls `out_of_patience` after each [`PATIENCE`] of waiting.
+fn lock_until_interrupted<T>(
+    mutex: &Mutex<T>,
+    out_of_patience: impl Fn(),
+) -> Result<MutexGuard<'_, T>> {
+    while !Interrupt::current().is_some_and(|own| own.is_raised()) {
+        match mutex.try_lock_for(PATIENCE) {
+            Some(guard) => return Ok(guard),
+            None => out_of_patience(),
+        }
+    }
+    Err(Error::Interrupted)
 }
