@@ -145,6 +145,9 @@ def test_steps_and_priorities_by_id():
     same(replay.positions("at").by_id(batch["step_id"][3, 1]), {"at": batch["at"][3, 1]})
     replay.update_priorities(batch["step_id"], batch["at"][:, 0] + 2)
     assert replay.priorities(batch["step_id"]) == pytest.approx(batch["at"][:, 0] + 2)
+    for dtype in (np.uint64, np.int64, np.uint32):
+        listed = batch["step_id"].view(dtype).tolist()
+        same(replay.priorities(listed), replay.priorities(batch["step_id"]))
     assert replay.positions().episodes().tolist() == [[at, at + 7] for at in range(0, 70, 7)]
     replay.clear()
     assert np.isnan(replay.priorities(batch["step_id"])).all()

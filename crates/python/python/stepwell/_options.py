@@ -1,7 +1,7 @@
 """The settings of a `Replay`. They are plain values, which the replay checks when it is made."""
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -96,7 +96,7 @@ class Offsets:
     """
 
     _kind: ClassVar[str] = "Offsets"
-    keys: Mapping[str, Iterable[int] | Mapping[str, Any]]
+    keys: Mapping[str, Collection[int] | Mapping[str, Any]]
     _: KW_ONLY
     pad: Padding = "repeat"
 
@@ -109,6 +109,9 @@ class Offsets:
 
 def _offset_list(key: str, offsets: Any) -> Sequence[int]:
     try:
+        # An iterator may have no end, and a set has no order.
+        if not isinstance(offsets, Collection) or isinstance(offsets, set | frozenset):
+            raise TypeError
         return offsets if isinstance(offsets, range) else tuple(map(operator.index, offsets))
     except TypeError:
         expected = "a list of offsets, which are integers"

@@ -67,7 +67,9 @@ def _jax_converter(device: Any) -> Convert:
 def destinations(out: Mapping[str, Any]) -> list[tuple[str, Array, bool]]:
     """For each leaf of `out`: its path, an array over its memory, and whether that is bfloat16."""
     require_type(out, Mapping, "out")
-    return [(path, *_destination(path, leaf)) for path, leaf in flatten(out).items()]
+    if not (leaves := flatten(out)):
+        raise ValueError("`out`: expected at least one array, got none")
+    return [(path, *_destination(path, leaf)) for path, leaf in leaves.items()]
 
 
 def _destination(path: str, leaf: object) -> tuple[Array, bool]:

@@ -101,6 +101,8 @@ class Zip(Stream[Batch]):
     """
 
     def __init__(self, sources: Iterable[Stream[Any]], *, label: bool = False) -> None:
+        if isinstance(sources, Stream):  # It is iterable too, and endless.
+            raise TypeError("`sources`: expected a list of streams, got one stream")
         sources = list(sources)
         super().__init__(native.Stream.zip([_source(source) for source in sources], label))
         self._replays = [source._replay for source in sources]

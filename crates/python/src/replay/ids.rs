@@ -2,9 +2,11 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 use stepwell::batch::{DType, Tensor};
 use stepwell::replay::StepId;
 
+use crate::arguments;
 use crate::convert::{to_array, to_tensor};
 use crate::error::{Result, with_key};
 
@@ -12,7 +14,12 @@ type Object<'py> = Bound<'py, PyAny>;
 
 /// The argument `ids`: a batch's `step_id` in any of its forms, or its `tolist()`.
 pub(super) fn step_ids(ids: &Object<'_>) -> Result<Tensor> {
-    to_tensor(ids, None).map_err(|error| with_key(ids.py(), "ids", error))
+    let tensor = to_tensor(ids, None).map_err(|error| with_key(ids.py(), "ids", error))?;
+    // A list has lost the width of its words, but not their number.
+    match ids.is_instance_of::<PyList>() && tensor.shape().last() == Some(&4) {
+        true => arguments::tensor(ids, "ids", DType::U32),
+        false => Ok(tensor),
+    }
 }
 
 /// The axes before each id's own.

@@ -14,19 +14,27 @@ use stepwell::replay::{
 
 use crate::arguments::{self, named, whole};
 use crate::convert::to_dict;
-use crate::error::{Result, with_key};
+use crate::error::Result;
 use crate::lifetime::callback;
 
 type Object<'py> = Bound<'py, PyAny>;
 
 /// The attribute `name`, with that name in any error.
 fn field<'py, T: FromPyObjectOwned<'py>>(options: &Object<'py>, name: &str) -> Result<T> {
-    named(&options.getattr(name)?, name)
+    named(&attribute(options, name)?, name)
 }
 
 /// The attribute `name`, which is a whole number.
 fn count<T: TryFrom<u64>>(options: &Object<'_>, name: &str) -> PyResult<T> {
-    whole(&options.getattr(name)?, name)
+    whole(&attribute(options, name)?, name)
+}
+
+/// An instance has every field, and its class only those with a default.
+fn attribute<'py>(options: &Object<'py>, name: &str) -> PyResult<Object<'py>> {
+    options.getattr_opt(name)?.ok_or_else(|| {
+        let class = kind(options);
+        PyTypeError::new_err(format!("expected `{class}({name}=...)`, got the class itself"))
+    })
 }
 
 /// The name of the option class that `options` belongs to.
@@ -167,11 +175,7 @@ fn offsets(items: &Object<'_>) -> Result<Offsets> {
 
 fn roles(setting: &Object<'_>) -> Result<Vec<(Role, Option<String>)>> {
     let pairs = named::<Vec<(String, Option<String>)>>(setting, "roles")?.into_iter();
-    let role = |(role, key): (String, _)| match role.parse::<Role>() {
-        Ok(role) => Ok((role, key)),
-        Err(error) => Err(with_key(setting.py(), "roles", error.into())),
-    };
-    pairs.map(role).collect()
+    pairs.map(|(role, key)| Ok((role.parse()?, key))).collect()
 }
 
 /// The argument `stack`, as pairs of a key and a `Stack`.
