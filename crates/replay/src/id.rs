@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use stepwell_batch::{DType, Tensor};
 
 use crate::error::{Error, Result};
@@ -144,7 +145,8 @@ impl From<StepId> for [u64; 2] {
 }
 
 /// Names one item for as long as the replay holds it. After its removal a new item may get the id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct ItemId(usize);
 
 impl ItemId {

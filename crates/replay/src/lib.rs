@@ -82,7 +82,8 @@ pub use crate::id::{ItemId, StepId};
 pub use crate::index::Episode;
 pub use crate::ops::{Column, Description};
 pub use crate::select::{
-    Fifo, Items, Lifo, Masses, Mixture, Prioritized, Recency, Selector, Shuffled, Uniform,
+    Fifo, Items, Lifo, Masses, Mixture, Prioritized, Recency, Selector, SelectorTester, Shuffled,
+    Uniform,
 };
 
 #[cfg(doctest)]

@@ -7,7 +7,7 @@
 use stepwell_streams::Rng;
 
 use super::timeline::{LaneId, Timeline};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::id::{ItemId, Slot};
 use crate::mem::{Bits, Frozen};
 use crate::select::{Items, LiveItems, Selector};
@@ -116,11 +116,9 @@ impl HeldItems {
         rng: &mut Rng,
         chosen: &mut [ItemId],
     ) -> Result<()> {
-        self.selector.select_many(Items::new(&self.live, pages), rng, chosen);
-        let Some(gone) = chosen.iter().find(|&&item| !self.is_live(item.into())) else {
-            return Ok(());
-        };
-        Err(Error::callback("the selector", format!("it chose {gone:?}, which is not held")))
+        let items = Items::new(&self.live, pages);
+        self.selector.select_many(items, rng, chosen);
+        items.require_held(chosen)
     }
 
     /// The bits of the live items, the pages that have any, and the bits of the consumed ones.

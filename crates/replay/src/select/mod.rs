@@ -9,6 +9,7 @@ mod prioritized;
 mod saved;
 mod shares;
 mod shuffled;
+mod tester;
 mod tree;
 
 use std::fmt;
@@ -21,7 +22,9 @@ pub use prioritized::Prioritized;
 pub(crate) use saved::restore_selector;
 pub use shuffled::Shuffled;
 use stepwell_streams::{BoxError, Rng};
+pub use tester::SelectorTester;
 
+use crate::error::Error;
 use crate::format::BuiltInSelector;
 use crate::id::ItemId;
 use crate::mem::Frozen;
@@ -38,12 +41,25 @@ impl<'a> Items<'a> {
     pub(crate) fn new(live: &'a LiveItems, pages: usize) -> Self {
         Self { live, pages }
     }
+
+    /// Fails unless all that a selector has `chosen` are among them.
+    #[inline]
+    pub(crate) fn require_held(self, chosen: &[ItemId]) -> Result<(), Error> {
+        let Some(gone) = chosen.iter().find(|&&item| !self.contains(item)) else { return Ok(()) };
+        Err(Error::callback("the selector", format!("it chose {gone:?}, which is not held")))
+    }
 }
 
 impl Items<'_> {
     /// How many there are.
     pub fn count(self) -> usize {
         self.live.len()
+    }
+
+    /// Whether `item` is one of them.
+    #[inline]
+    pub fn contains(self, item: ItemId) -> bool {
+        self.live.bits().get(item.into())
     }
 
     /// One of them, each as likely as any other.
@@ -84,9 +100,13 @@ pub struct Masses {
 /// quick, and must not call the replay. To resume exactly, take all randomness from `rng`.
 /// If it panics it is never called again: adds, samples and saves then fail, and reading by position works.
 ///
+/// A selector with no state of its own needs only [`insert`](Self::insert), [`remove`](Self::remove) and
+/// [`select`](Self::select). One that keeps priorities, or anything else that inserting the held items again
+/// does not bring back, also needs [`save`](Self::save) and [`load`](Self::load). A [`SelectorTester`] checks that.
+///
 /// ```
 /// use std::collections::BTreeMap;
-/// use stepwell_replay::{ItemId, Items, Replay, Rng, Selector, batch};
+/// use stepwell_replay::{BoxError, ItemId, Items, Rng, Selector, SelectorTester};
 ///
 /// /// Draws two items and takes the one with the higher priority.
 /// #[derive(Default)]
@@ -94,7 +114,10 @@ pub struct Masses {
 ///
 /// impl Selector for Tournament {
 ///     fn insert(&mut self, item: ItemId, priority: Option<f64>) {
-///         self.0.insert(item, priority.unwrap_or(0.0));
+///         self.set_priority(item, priority.unwrap_or(0.0));
+///     }
+///     fn set_priority(&mut self, item: ItemId, priority: f64) {
+///         self.0.insert(item, priority);
 ///     }
 ///     fn remove(&mut self, item: ItemId) {
 ///         self.0.remove(&item);
@@ -103,16 +126,21 @@ pub struct Masses {
 ///         let (a, b) = (items.uniform(rng), items.uniform(rng));
 ///         if self.0[&a] >= self.0[&b] { a } else { b }
 ///     }
+///     fn save(&self) -> Result<Vec<u8>, BoxError> {
+///         Ok(rmp_serde::to_vec(&self.0)?)
+///     }
+///     fn load(&mut self, state: &[u8]) -> Result<(), BoxError> {
+///         self.0 = rmp_serde::from_slice(state)?;
+///         Ok(())
+///     }
 /// }
 ///
-/// let replay = Replay::builder().selector(Tournament::default()).build()?;
-/// let mut writer = replay.writer();
-/// writer.add_with_priority(&batch! { "won" => false }, 1.0)?;
-/// writer.add_with_priority(&batch! { "won" => true }, 2.0)?;
-/// let batch = replay.sample(1000)?;
-/// let wins = batch.as_slice::<bool>("won")?.iter().filter(|&&won| won).count();
+/// let mut tester = SelectorTester::new(Tournament::default())?;
+/// let [_, better] = [1.0, 2.0].map(|priority| tester.insert(Some(priority)));
+/// let wins = tester.draw(1000)?.into_iter().filter(|&item| item == better).count();
 /// assert!((700..800).contains(&wins));
-/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// tester.check_resumes(Tournament::default())?;
+/// # Ok::<(), stepwell_replay::Error>(())
 /// ```
 pub trait Selector: Send + 'static {
     /// A new item, with the priority that its writer gave, if any. Items come oldest first.

@@ -2,12 +2,12 @@
 
 use approx::assert_relative_eq;
 use stepwell_replay::{
-    Builder, Capacity, Fifo, Lifo, Mixture, Prioritized, Recency, Replay, Rng, Selector, Shuffled,
-    StepPriorities, Stream, Uniform, Windows, batch,
+    Builder, Capacity, Fifo, ItemId, Items, Lifo, Mixture, Prioritized, Recency, Replay, Rng,
+    Selector, SelectorTester, Shuffled, StepPriorities, Stream, Uniform, Windows, batch,
 };
 
 use crate::Outcome;
-use crate::common::{filled, numbered, xs};
+use crate::common::{assert_error, filled, numbered, xs};
 use crate::spy::Spy;
 
 const DRAWS: usize = 20_000;
@@ -257,5 +257,54 @@ fn the_exponent_applies_once_to_a_new_item() -> Outcome {
 fn the_largest_priority_is_not_rounded() -> Outcome {
     let (_, spy) = with_newcomer(Prioritized::new(1.0), [0.5, 2.5])?;
     assert_relative_eq!(spy.probabilities()[..], [1.0 / 11.0, 5.0 / 11.0, 5.0 / 11.0]);
+    Ok(())
+}
+
+/// Takes turns among the ids 0 and 1, whether or not they are held, and saves nothing.
+#[derive(Default)]
+struct Careless(usize);
+
+impl Selector for Careless {
+    fn insert(&mut self, _: ItemId, _: Option<f64>) {}
+
+    fn remove(&mut self, _: ItemId) {}
+
+    fn select(&mut self, _: Items<'_>, _: &mut Rng) -> ItemId {
+        self.0 += 1;
+        ItemId::from_index(self.0 % 2)
+    }
+}
+
+#[test]
+fn a_tester_finds_unsaved_state_and_items_that_are_gone() -> Outcome {
+    let mut tester = SelectorTester::new(Careless::default())?;
+    assert_error(tester.draw(1), "an item to choose");
+    let [first, _] = [tester.insert(None), tester.insert(None)];
+    tester.draw(1)?;
+    assert_error(tester.check_resumes(Careless::default()), "`save` and `load`");
+    tester.remove(first)?;
+    assert_error(tester.remove(first), "one that is held");
+    assert_error(tester.draw(2), "not held");
+    assert_eq!(tester.insert(None), first);
+    Ok(())
+}
+
+#[test]
+fn the_selectors_of_this_crate_pass_a_tester() -> Outcome {
+    let makers: [fn() -> Box<dyn Selector>; 3] = [
+        || Box::new(Prioritized::new(0.5).beta(0.5)),
+        || Box::new(Shuffled::new()),
+        || Box::new(Mixture::new().with(0.5, Uniform).with(0.5, Recency::new([1.0, 2.0]))),
+    ];
+    for make in makers {
+        let mut tester = SelectorTester::new(make())?;
+        for round in 0..200 {
+            tester.insert(Some(round.into()));
+            if let ([item], 0) = (&tester.draw(1)?[..], round % 3) {
+                tester.remove(*item)?;
+            }
+        }
+        tester.check_resumes(make())?;
+    }
     Ok(())
 }

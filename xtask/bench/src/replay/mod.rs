@@ -3,6 +3,7 @@
 pub(crate) mod atari;
 pub(crate) mod bare;
 pub(crate) mod dqn;
+mod offsets;
 mod profile;
 // The limits copy as the replay does, so that they are no slower.
 #[path = "../../../../crates/replay/src/mem/uncached.rs"]
@@ -21,6 +22,7 @@ pub(crate) fn run(bench: &mut Bench) {
     bench.attempt("replay/", dqn::run);
     peers::time(bench, "transitions");
     peers::time(bench, "sb3");
+    bench.attempt("replay/", offsets::run);
     bench.attempt("replay/", atari::run);
     bench.attempt("replay/", profile::run);
     peers::time(bench, "stacks");

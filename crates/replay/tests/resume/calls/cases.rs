@@ -25,6 +25,7 @@ pub(super) struct Setup {
     is_compressed: bool,
     spills: bool,
     shares_observations: bool,
+    pub has_text: bool,
 }
 
 impl Setup {
@@ -37,7 +38,7 @@ impl Setup {
             (100_000..300_000usize).prop_map(Capacity::Bytes),
             (100_000..300_000usize).prop_map(Capacity::Bytes),
         ];
-        let switches = proptest::array::uniform7(proptest::bool::weighted(0.3));
+        let switches = proptest::array::uniform8(proptest::bool::weighted(0.3));
         let parts = (0..7u8, 0..5u8, capacity, proptest::option::of(2..9usize), switches);
         parts.prop_map(|(items, selector, capacity, chunk_steps, switches)| Self {
             items,
@@ -51,6 +52,7 @@ impl Setup {
             is_compressed: switches[4],
             spills: switches[5],
             shares_observations: !switches[6],
+            has_text: switches[7],
         })
     }
 
@@ -144,7 +146,7 @@ impl Call {
             });
         prop_oneof![
             4 => Just(Self::Save),
-            3 => (0..PLACES, 1..4usize).prop_map(|(place, environments)| Self::MakeWriter { place, environments }),
+            3 => (0..PLACES, prop_oneof![1..4usize, 8..10usize]).prop_map(|(place, environments)| Self::MakeWriter { place, environments }),
             1 => (0..PLACES).prop_map(Self::DropWriter),
             12 => (0..PLACES, 1..30u32, 2..20u32).prop_map(|(place, steps, period)| Self::Add { place, steps, period }),
             1 => (0..PLACES).prop_map(Self::EndEpisodes),

@@ -73,9 +73,9 @@ fn check(setup: &Setup, calls: &[Call]) -> Result {
     let run_plainly = |mut program: Program, calls: &[Call]| {
         Vec::from_iter(calls.iter().map(|call| program.run(call, &mut || {})))
     };
-    let expected = run_plainly(Program::new(setup.builder(&spill))?, calls);
+    let expected = run_plainly(Program::new(setup.builder(&spill), setup.has_text)?, calls);
 
-    let (mut program, mut log) = (Program::new(setup.builder(&spill))?, Vec::new());
+    let (mut program, mut log) = (Program::new(setup.builder(&spill), setup.has_text)?, Vec::new());
     let mut disk = SlowDisk::new(&saves)?;
     for (step, call) in calls.iter().enumerate() {
         if matches!(call, Call::Save) {

@@ -25,6 +25,7 @@ struct Notes {
     writers: [Option<(usize, u32)>; PLACES],
     samplers: [Option<SamplerSetup>; PLACES],
     latest: Option<Batch>,
+    has_text: bool,
 }
 
 /// What a call gave, and the replay's counts after it.
@@ -44,7 +45,7 @@ fn name(place: usize) -> String {
 }
 
 /// Step number `time` of each environment. Its text has a length that varies.
-fn vector_step(environments: usize, time: u32, period: u32) -> Result<Batch> {
+fn vector_step(environments: usize, time: u32, period: u32, has_text: bool) -> Result<Batch> {
     let step = |environment: u32| {
         let obs = 1000 * environment + time;
         batch! {
@@ -59,7 +60,8 @@ fn vector_step(environments: usize, time: u32, period: u32) -> Result<Batch> {
             "truncated" => false,
         }
     };
-    Ok(Batch::stack(&Vec::from_iter((0..environments as u32).map(step)), 0)?)
+    let steps = Batch::stack(&Vec::from_iter((0..environments as u32).map(step)), 0)?;
+    Ok(steps.filter(|key| has_text || key != "text"))
 }
 
 /// Makes `call`, and interrupts it where it would wait. Then the saves `catch_up`, and it gets another try.
@@ -77,8 +79,9 @@ fn without_waiting<T>(
 }
 
 impl Program {
-    pub(super) fn new(builder: Builder) -> Result<Self> {
-        let (writers, samplers, notes) = Default::default();
+    pub(super) fn new(builder: Builder, has_text: bool) -> Result<Self> {
+        let (writers, samplers) = Default::default();
+        let notes = Notes { has_text, ..Notes::default() };
         Ok(Self { replay: builder.build()?, writers, samplers, notes })
     }
 
@@ -131,7 +134,11 @@ impl Program {
     }
 
     pub(super) fn run(&mut self, call: &Call, catch_up: &mut dyn FnMut()) -> Entry {
-        let answer = self.answer(call, catch_up).map_err(|error| error.to_string());
+        let answer = self.answer(call, catch_up).map_err(|error| match error.downcast_ref() {
+            // The budget that it suggests is an estimate.
+            Some(Error::Budget { .. }) => "the budget is too small".to_owned(),
+            _ => error.to_string(),
+        });
         let mut stats = self.replay.stats();
         (stats.add_wait, stats.sample_wait) = Default::default();
         Entry(answer, stats)
@@ -154,7 +161,7 @@ impl Program {
                 let writer = self.writers[place].as_mut().expect("it was made");
                 let (environments, time) = self.notes.writers[place].as_mut().expect("it was made");
                 for _ in 0..steps {
-                    let step = vector_step(*environments, *time, period)?;
+                    let step = vector_step(*environments, *time, period, self.notes.has_text)?;
                     without_waiting(catch_up, || writer.add(&step))?;
                     *time += 1;
                 }
@@ -198,7 +205,12 @@ impl Program {
                 let other = Replay::builder().build()?;
                 let mut writer = other.vector_writer(2, Autoreset::Disabled);
                 (0..steps).try_for_each(|time| {
-                    Ok::<_, stepwell_replay::BoxError>(writer.add(&vector_step(2, time, 5)?)?)
+                    Ok::<_, stepwell_replay::BoxError>(writer.add(&vector_step(
+                        2,
+                        time,
+                        5,
+                        self.notes.has_text,
+                    )?)?)
                 })?;
                 // It would wait for the save, and cannot be tried again.
                 catch_up();
