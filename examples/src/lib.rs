@@ -1,16 +1,26 @@
 //! Templates to copy into a project.
 //!
-//! The examples of the README and the manual are tested here, because a published crate cannot
-//! include a file from outside its folder.
+//! The Rust of the README and the manual is tested here, because a published crate cannot include a
+//! file from outside its folder. `cargo xtask book` fails if a page with Rust is not listed.
 
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;
+macro_rules! doctests {
+    ($($(#[$condition:meta])* $name:ident: $page:literal,)*) => {$(
+        #[cfg(doctest)]
+        $(#[$condition])*
+        #[doc = include_str!(concat!("../../", $page))]
+        struct $name;
+    )*};
+}
 
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/batch.md")]
-struct Batch;
-
-#[cfg(all(doctest, unix))]
-#[doc = include_str!("../../docs/compile-runner.md")]
-struct CompileRunner;
+doctests! {
+    Readme: "README.md",
+    Batch: "docs/batch.md",
+    Checkpoints: "docs/checkpoints.md",
+    #[cfg(unix)]
+    CompileRunner: "docs/compile-runner.md",
+    #[cfg(feature = "cuda")]
+    Cuda: "docs/cuda.md",
+    Memory: "docs/memory.md",
+    Streams: "docs/streams.md",
+    Tutorial: "docs/tutorial-rust.md",
+}

@@ -3,11 +3,12 @@
 use anyhow::Result;
 
 use crate::shell::{self, cargo};
-use crate::{api, cuda, modules, wheel};
+use crate::{api, book, cuda, modules, wheel};
 
 pub(crate) fn run() -> Result<()> {
     shell::run(&mut cargo(["fmt", "--all", "--check"]))?;
     modules::check()?;
+    book::check()?;
     api::rust(true)?;
     let python = wheel::environment()?;
     wheel::lint(&python)?;

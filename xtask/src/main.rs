@@ -3,6 +3,7 @@
 
 mod api;
 mod bench;
+mod book;
 mod ci;
 mod cuda;
 mod fuzz;
@@ -24,6 +25,8 @@ enum Task {
     Pytest,
     /// Rewrite the listings of the public API in `api/`.
     Api,
+    /// Check the manual, and build it as a searchable book. Needs mdBook.
+    Book,
     /// Run the benchmark, print its table and draw its chart.
     Bench(bench::Args),
     /// Fuzz the parsers. Needs Linux and a C++ compiler.
@@ -48,6 +51,7 @@ fn main() -> anyhow::Result<()> {
             wheel::install(&python)?;
             wheel::list_api(&python, false)
         }
+        Task::Book => book::build(),
         Task::Bench(args) => bench::run(&args),
         Task::Fuzz(args) => fuzz::run(&args),
         Task::Package(args) => package::run(&args),

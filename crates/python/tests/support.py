@@ -1,7 +1,6 @@
 """What several test modules need."""
 
 import pathlib
-import re
 import subprocess
 import sys
 import textwrap
@@ -37,11 +36,3 @@ def run(source, *arguments, **options):
     )
     assert (result.returncode, result.stderr) == (0, ""), f"{result.returncode}: {result.stderr}"
     return result.stdout
-
-
-def run_page(page, folder):
-    """A page's blocks make one program, but for those marked `py`, which need more."""
-    text = (ROOT / page).read_text("utf-8")
-    blocks = re.findall(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    assert blocks
-    subprocess.run(command("\n".join(blocks)), check=True, cwd=folder, timeout=200)

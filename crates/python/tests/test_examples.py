@@ -1,8 +1,7 @@
 import subprocess
 import sys
 
-import pytest
-from support import ROOT, run_page
+from support import ROOT
 
 
 def test_dqn_learns_and_goes_on_exactly_after_a_kill(tmp_path):
@@ -17,8 +16,3 @@ def test_dqn_learns_and_goes_on_exactly_after_a_kill(tmp_path):
     first, *rest = subprocess.check_output(command("cut"), text=True).splitlines()
     assert first.startswith("Going on") and rest and rest == whole[-len(rest) :]
     assert float(whole[-1].split()[-1]) > 2 * float(whole[0].split()[-1])
-
-
-@pytest.mark.parametrize("page", ["README.md", "crates/python/README.md"])
-def test_the_readmes_code_runs(page, tmp_path):
-    run_page(page, tmp_path)

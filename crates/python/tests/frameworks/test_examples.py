@@ -2,8 +2,7 @@ import re
 import subprocess
 import sys
 
-import pytest
-from support import ROOT, run_page
+from support import ROOT
 
 EXAMPLES = ROOT / "examples/python"
 
@@ -21,8 +20,3 @@ def test_dqn_on_atari_takes_a_fraction_of_the_memory():
     printed = output("sb3_atari.py", "--steps", "1000", "--learning-starts", "980")
     ours, theirs = (int(size.replace(",", "")) for size in re.findall(r"([\d,]+) bytes", printed))
     assert theirs == 2 * 4 * 84 * 84 + 16 and ours < theirs / 5
-
-
-@pytest.mark.parametrize("page", ["docs/python.md", "docs/frameworks.md"])
-def test_the_manuals_code_runs(page, tmp_path):
-    run_page(page, tmp_path)
