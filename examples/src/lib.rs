@@ -21,6 +21,7 @@ doctests! {
     #[cfg(feature = "cuda")]
     Cuda: "docs/cuda.md",
     Memory: "docs/memory.md",
+    Selector: "docs/selector.md",
     Streams: "docs/streams.md",
     Tutorial: "docs/tutorial-rust.md",
 }
