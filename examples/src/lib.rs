@@ -14,6 +14,7 @@ macro_rules! doctests {
 
 doctests! {
     Readme: "README.md",
+    ActionChunks: "docs/action-chunks.md",
     Batch: "docs/batch.md",
     Checkpoints: "docs/checkpoints.md",
     #[cfg(unix)]
@@ -21,6 +22,7 @@ doctests! {
     #[cfg(feature = "cuda")]
     Cuda: "docs/cuda.md",
     Memory: "docs/memory.md",
+    Replay: "docs/replay.md",
     Selector: "docs/selector.md",
     Streams: "docs/streams.md",
     Tutorial: "docs/tutorial-rust.md",
