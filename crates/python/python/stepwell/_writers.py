@@ -1,6 +1,6 @@
 """The ways into a replay."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -47,6 +47,19 @@ class Writer(_Closing):
     ) -> None:
         """Copies one step in. A step that is refused changes nothing."""
         self._native.add(step, priority, timeout)
+
+    def bind(self, *keys: str) -> Callable[..., None]:
+        """A function that adds one step from a value for each of `keys`, in that order.
+
+        It is `add` without the dict, and the fastest way to add small steps one by one. It makes
+        the same checks, and takes `priority` and `timeout` too.
+        """
+        for key in keys:
+            if not isinstance(key, str):
+                raise TypeError(f"`keys`: expected strings, each as an argument, got {key!r}")
+        if not keys or len(set(keys)) != len(keys):
+            raise ValueError(f"`keys`: expected one or more, all different, got {list(keys)}")
+        return self._native.bind(keys)
 
     def add_many(
         self, steps: Steps, *, priorities: ArrayLike | None = None, timeout: float | None = None
@@ -103,6 +116,26 @@ class VectorWriter(_Closing):
             final_obs = self._finals(steps, mask, final_obs)
         self._native.add(steps, mask, final_obs, priorities, timeout)
 
+    def add_many(
+        self,
+        steps: Steps,
+        *,
+        mask: ArrayLike | None = None,
+        final_obs: Any = None,
+        priorities: ArrayLike | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Adds a rollout of shape `[T, N, ...]`, as an `add` for each time step would.
+
+        The other arguments have both those axes too. `final_obs` is an array of numbers, or a dict
+        of them, and is read only where an episode has ended. All steps are checked before any goes
+        in. If memory, the disk or the time gives out, the exception's `added` says how many time
+        steps did.
+        """
+        if final_obs is not None:
+            final_obs = _named(final_obs, _next_paths(flatten(steps)))
+        self._native.add_many(steps, mask, final_obs, priorities, timeout)
+
     def end_episodes(self, mask: ArrayLike) -> None:
         """Ends the episodes in progress where `mask` is true, when you reset those yourself."""
         self._native.end_episodes(mask)
@@ -110,12 +143,8 @@ class VectorWriter(_Closing):
     def _finals(self, steps: Steps, mask: ArrayLike | None, finals: Any) -> Steps | None:
         """A column for each key under `next`, or `None` if no episode has ended."""
         steps = flatten(steps)
-        paths = [path.removeprefix("next/") for path in steps if path.startswith("next/")]
-        if not isinstance(finals, Mapping):
-            names = sorted({path.partition("/")[0] for path in paths})
-            if len(names) != 1:
-                raise ValueError(f"`final_obs`: expected a dict for the keys {names} under `next`")
-            finals = {names[0]: finals}
+        paths = _next_paths(steps)
+        finals = _named(finals, paths)
         flags = [np.ravel(steps[key]) for key in self._end_keys if key in steps]
         stepped = True if mask is None else np.ravel(mask)
         try:
@@ -128,6 +157,20 @@ class VectorWriter(_Closing):
             return None
         finals = flatten(finals)
         return {path: _column(finals, path, ended) for path in paths}
+
+
+def _next_paths(flat: Steps) -> list[str]:
+    return [path.removeprefix("next/") for path in flat if path.startswith("next/")]
+
+
+def _named(finals: Any, paths: list[str]) -> Steps:
+    """The final observations as a dict, which they need not be if `next` has one key."""
+    if isinstance(finals, Mapping):
+        return finals
+    names = sorted({path.partition("/")[0] for path in paths})
+    if len(names) != 1:
+        raise ValueError(f"`final_obs`: expected a dict for the keys {names} under `next`")
+    return {names[0]: finals}
 
 
 def _column(finals: Mapping[str, Any], path: str, ended: list[int]) -> Any:

@@ -22,14 +22,36 @@ use crate::lifetime::{Origin, callback};
 const SMALL: usize = 64;
 
 /// A dtype that NumPy has built in.
-struct Builtin {
+pub(super) struct Builtin {
     dtype: DType,
     descriptor: Py<PyArrayDescr>,
     scalar: Py<PyType>,
 }
 
+impl Builtin {
+    #[inline]
+    pub(super) fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    #[inline]
+    pub(super) fn descriptor<'py>(&self, py: Python<'py>) -> &Bound<'py, PyArrayDescr> {
+        self.descriptor.bind(py)
+    }
+
+    /// The bytes of `value`, if it is a NumPy scalar of this dtype.
+    #[inline]
+    pub(super) fn scalar_bytes<'a>(&self, value: &'a Bound<'_, PyAny>) -> Option<&'a [u8]> {
+        let len =
+            self.dtype.size().filter(|_| value.get_type_ptr().cast() == self.scalar.as_ptr())?;
+        // SAFETY: a scalar's value follows its header, which is how NumPy's own macro
+        // `PyArrayScalar_VAL` reads it, and never changes.
+        Some(unsafe { slice::from_raw_parts(value.as_ptr().add(1).cast(), len) })
+    }
+}
+
 /// The commonest first.
-fn builtins(py: Python<'_>) -> PyResult<&'static [Builtin]> {
+pub(super) fn builtins(py: Python<'_>) -> PyResult<&'static [Builtin]> {
     use DType::*;
     static BUILTINS: PyOnceLock<Vec<Builtin>> = PyOnceLock::new();
     let builtin = |(dtype, code): (DType, &str)| {
@@ -86,27 +108,9 @@ pub(crate) fn dtype_to_numpy(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_,
 /// The value of a NumPy scalar of a built-in dtype, or `None` for anything else.
 #[inline]
 pub(super) fn from_scalar(value: &Bound<'_, PyAny>) -> Result<Option<Tensor>> {
-    let (py, class) = (value.py(), value.get_type_ptr().cast());
-    let Some(Builtin { dtype, .. }) =
-        builtins(py)?.iter().find(|builtin| builtin.scalar.as_ptr() == class)
-    else {
-        return Ok(None);
-    };
-    // SAFETY: a scalar's value follows its header, aligned, which is how NumPy's own macro
-    // `PyArrayScalar_VAL` reads it. A bool is 0 or 1.
-    Ok(Some(unsafe {
-        let start = value.as_ptr().add(1);
-        match dtype {
-            DType::Bool => start.cast::<bool>().read().into(),
-            DType::F32 => start.cast::<f32>().read().into(),
-            DType::F64 => start.cast::<f64>().read().into(),
-            DType::I64 => start.cast::<i64>().read().into(),
-            _ => {
-                let bytes = slice::from_raw_parts(start.cast(), dtype.size().unwrap_or(0));
-                Tensor::from_bytes(*dtype, &[], bytes)?
-            }
-        }
-    }))
+    let mut builtins = builtins(value.py())?.iter();
+    let scalar = builtins.find_map(|builtin| Some((builtin.dtype, builtin.scalar_bytes(value)?)));
+    Ok(scalar.map(|(dtype, bytes)| Tensor::from_bytes(dtype, &[], bytes)).transpose()?)
 }
 
 /// The bytes of a contiguous array, which is kept alive with them.
@@ -211,6 +215,14 @@ pub(super) unsafe fn over_array(array: &Bound<'_, PyUntypedArray>, dtype: DType)
 pub(super) fn addresses(array: &Bound<'_, PyUntypedArray>) -> Range<usize> {
     let start = data(array).addr();
     start..start + array.len() * array.dtype().itemsize()
+}
+
+/// The bytes of an array, if they lie in row-major order. They are lent as those of [`Lent`] are.
+#[inline]
+pub(super) fn contiguous_bytes<'a>(array: &'a Bound<'_, PyUntypedArray>) -> Option<&'a [u8]> {
+    let len = array.len() * array.dtype().itemsize();
+    // SAFETY: a contiguous array has that many bytes, and `array` keeps them alive.
+    (array.is_c_contiguous() && len > 0).then(|| unsafe { slice::from_raw_parts(data(array), len) })
 }
 
 #[inline]

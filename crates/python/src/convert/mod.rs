@@ -3,8 +3,10 @@
 mod array;
 mod cast;
 mod destination;
+mod exact;
 mod foreign;
 mod output;
+mod plan;
 mod read;
 mod tree;
 mod value;
@@ -14,6 +16,7 @@ pub(crate) use array::{dtype_from_numpy, dtype_to_numpy, to_array};
 pub(crate) use cast::Target;
 pub(crate) use destination::{Leaf, fill_in_place};
 pub(crate) use output::Output;
+pub(crate) use plan::{Plan, Values};
 pub(crate) use read::{Declared, Reader};
 pub(crate) use tree::members;
 pub(crate) use value::to_tensor;

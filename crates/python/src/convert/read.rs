@@ -6,13 +6,13 @@ use parking_lot::Mutex;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString, PyTuple};
-use stepwell::batch::{self, Batch, DType, ErrorKind, Keys, MAX_DEPTH, Spec, Tensor, Value};
+use stepwell::batch::{self, Batch, DType, ErrorKind, MAX_DEPTH, Spec, Tensor, Value};
 use stepwell::replay::{NEXT, covers_key};
 
 use super::cast::Target;
-use super::tree::{as_dict, is_tuple_of_arrays, members};
-use super::value::to_tensor;
-use crate::error::{Result, with_key};
+use super::plan::{Entry, Node, Plan, Values};
+use super::tree::{as_dict, members};
+use crate::error::Result;
 
 /// The dtypes that the user gave, by path. Each is for a leaf or a whole tree, and its twin under `next/`.
 #[derive(Clone, Default)]
@@ -26,34 +26,11 @@ impl Declared {
 }
 
 /// Reads dicts as batches, for one replay. A key with `/` is the same as nesting.
-///
-/// It remembers the last dict's keys, so that the next with the same costs no string work.
 pub(crate) struct Reader {
     declared: Declared,
     skips: fn(&str) -> bool,
     last: Mutex<Option<Arc<Plan>>>,
 }
-
-struct Plan {
-    entries: Vec<Entry>,
-    keys: Keys,
-    /// For each of `keys`, its column, and its number among the leaves as the dicts have them.
-    leaves: Vec<(Option<Target>, usize)>,
-    has_spec: bool,
-}
-
-struct Entry {
-    key: Py<PyAny>,
-    node: Node,
-}
-
-enum Node {
-    Leaf,
-    Skipped,
-    Dict(Vec<Entry>),
-}
-
-type Values<'py> = smallvec::SmallVec<[Bound<'py, PyAny>; 16]>;
 
 impl Default for Reader {
     fn default() -> Self {
@@ -73,23 +50,25 @@ impl Reader {
 
     /// Casts each key that `spec` has for its column. Missing keys and shapes are the replay's to check.
     pub(crate) fn read(&self, data: &Bound<'_, PyAny>, spec: Option<&Spec>) -> Result<Batch> {
-        // Never `lock`: in a forked child, the holder may be gone.
-        let last = self.last.try_lock().and_then(|last| last.clone());
         let mut values = Values::new();
-        let plan = match last {
-            Some(plan)
-                if plan.has_spec == spec.is_some() && follow(&plan.entries, data, &mut values)? =>
-            {
-                plan
+        self.leaves(data, spec, &mut values)?.batch(&values)
+    }
+
+    /// Puts the leaves of `data` into `values`, which is empty, and gives their plan.
+    #[inline]
+    pub(crate) fn leaves<'py>(
+        &self,
+        data: &Bound<'py, PyAny>,
+        spec: Option<&Spec>,
+        values: &mut Values<'py>,
+    ) -> Result<Arc<Plan>> {
+        // Never `lock`: in a forked child, the holder may be gone.
+        match self.last.try_lock().and_then(|last| last.clone()) {
+            Some(plan) if plan.has_spec() == spec.is_some() && plan.follow(data, values)? => {
+                Ok(plan)
             }
-            _ => self.plan(data, spec, &mut values)?,
-        };
-        let mut tensors = Vec::with_capacity(values.len());
-        for (path, &(target, at)) in plan.keys.paths().iter().zip(&plan.leaves) {
-            let tensor = to_tensor(&values[at], target);
-            tensors.push(tensor.map_err(|error| with_key(data.py(), path, error))?);
+            _ => self.plan(data, spec, values),
         }
-        Ok(Batch::from_parts(plan.keys.clone(), tensors)?)
     }
 
     #[cold]
@@ -115,10 +94,7 @@ impl Reader {
             Ok((target, number.scalar::<u64>()? as usize))
         };
         let leaves = numbered.iter().map(leaf).collect::<Result<_>>()?;
-        // The spec's own list is recognized by its address.
-        let keys = spec.map(Spec::keys).filter(|keys| *keys == numbered.keys());
-        let keys = keys.unwrap_or(numbered.keys()).clone();
-        let plan = Arc::new(Plan { entries, keys, leaves, has_spec: spec.is_some() });
+        let plan = Arc::new(Plan::new(data.py(), entries, numbered.keys(), leaves, spec));
         let _old = self.last.try_lock().map(|mut last| last.replace(plan.clone()));
         Ok(plan)
     }
@@ -183,33 +159,4 @@ impl Reader {
             members(value)
         }
     }
-}
-
-/// Appends the leaves of `data` to `values`, and says whether it has just these keys, in this order.
-fn follow<'py>(
-    entries: &[Entry],
-    data: &Bound<'py, PyAny>,
-    values: &mut Values<'py>,
-) -> PyResult<bool> {
-    let Some(dict) = as_dict(data)?.filter(|dict| dict.len() == entries.len()) else {
-        return Ok(false);
-    };
-    for (entry, (key, value)) in entries.iter().zip(dict.iter()) {
-        let fits = (entry.key.is(&key) || key.eq(&entry.key)?)
-            && match &entry.node {
-                Node::Leaf if value.is_instance_of::<PyDict>() || is_tuple_of_arrays(&value) => {
-                    false
-                }
-                Node::Leaf => {
-                    values.push(value);
-                    true
-                }
-                Node::Skipped => true,
-                Node::Dict(entries) => follow(entries, &value, values)?,
-            };
-        if !fits {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }

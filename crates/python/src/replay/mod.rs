@@ -2,6 +2,7 @@
 
 mod ids;
 mod positions;
+mod rows;
 mod saved;
 pub(crate) mod settings;
 mod shared;

@@ -1,5 +1,6 @@
 //! What a replay's handle, its writers and its readers have in common.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use numpy::PyArrayDescr;
@@ -10,7 +11,7 @@ use stepwell::batch::{Batch, DType};
 use stepwell::replay::{Replay, Role, covers_key};
 
 use crate::arguments::Timeout;
-use crate::convert::{self, Declared, DictWriter, Output, Reader, dtype_from_numpy};
+use crate::convert::{self, Declared, DictWriter, Output, Plan, Reader, Values, dtype_from_numpy};
 use crate::error::{Result, with_key};
 use crate::wait::{self, Gil, SHORT_COPY};
 
@@ -91,9 +92,26 @@ impl Shared {
     /// Reads steps, which have `axes` leading axes.
     #[inline]
     pub(super) fn read(&self, steps: &Bound<'_, PyAny>, axes: usize) -> Result<Batch> {
-        let spec = self.replay.spec();
-        let batch = self.steps.read(steps, spec)?;
-        if spec.is_none() {
+        let mut values = Values::new();
+        let plan = self.leaves(steps, &mut values)?;
+        self.batch(&plan, &values, axes)
+    }
+
+    /// The first half of [`read`](Self::read), which takes `steps` apart.
+    #[inline]
+    pub(super) fn leaves<'py>(
+        &self,
+        steps: &Bound<'py, PyAny>,
+        values: &mut Values<'py>,
+    ) -> Result<Arc<Plan>> {
+        self.steps.leaves(steps, self.replay.spec(), values)
+    }
+
+    /// The second half.
+    #[inline]
+    pub(super) fn batch(&self, plan: &Plan, values: &Values<'_>, axes: usize) -> Result<Batch> {
+        let batch = plan.batch(values)?;
+        if !plan.has_spec() {
             let leaves = batch.iter();
             self.check(leaves.map(|(path, leaf)| (path, leaf.shape().get(axes..).unwrap_or(&[]))))?;
         }

@@ -1,15 +1,17 @@
 //! Writers.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use stepwell::batch::{Batch, DType, Tensor};
-use stepwell::replay::{self, Autoreset, NEXT, VectorStep};
+use pyo3::types::{IntoPyDict, PyDict, PyList, PyString, PyTuple};
+use stepwell::batch::DType;
+use stepwell::replay::{self, Autoreset};
 
+use super::rows::Rows;
 use super::shared::Shared;
 use crate::arguments::{self, Timeout, named};
-use crate::convert::{self, Declared, Reader};
+use crate::convert::{self, Plan, Values};
 use crate::error::{ClosedError, Error, Result};
 use crate::lifetime::Owned;
 use crate::turns::Turns;
@@ -44,6 +46,38 @@ impl<W: Send> Open<W> {
         })
     }
 
+    /// Runs `add` on `rows`, and after an interruption on those that have not gone in. An exception
+    /// gets the number that have as `added`.
+    fn add_many(
+        &self,
+        py: Python<'_>,
+        mut rows: Rows,
+        timeout: Timeout,
+        add: impl Fn(&mut W, &Rows) -> replay::Result<()> + Sync,
+    ) -> Result<()> {
+        let mut done = 0;
+        let result = self.with(py, convert::bytes(rows.steps()), timeout, |writer| {
+            match add(writer, &rows) {
+                Err(replay::Error::Partial { added, error, .. }) => {
+                    (rows, done) = (rows.after(added)?, done + added);
+                    Err((*error).into())
+                }
+                result => {
+                    result?;
+                    // A warning that has been made an error may still follow.
+                    done += rows.steps().len().unwrap_or(0);
+                    Ok(())
+                }
+            }
+        });
+        result.map_err(|error| {
+            let error = PyErr::from(error);
+            // An exception that takes no attributes is still the one to raise.
+            _ = error.value(py).setattr("added", done);
+            Error::from(error)
+        })
+    }
+
     fn close(&self, py: Python<'_>) -> Result<()> {
         wait::call(py, Gil::Release, None, || {
             *self.writer.lock()? = None;
@@ -52,8 +86,32 @@ impl<W: Send> Open<W> {
     }
 }
 
-fn optional(value: Option<&Bound<'_, PyAny>>, name: &str, dtype: DType) -> Result<Option<Tensor>> {
-    value.map(|value| arguments::tensor(value, name, dtype)).transpose()
+impl Open<replay::Writer> {
+    /// Adds one step, which has been taken apart.
+    #[inline]
+    fn add(
+        &self,
+        py: Python<'_>,
+        plan: &Plan,
+        values: &Values<'_>,
+        priority: Option<&Bound<'_, PyAny>>,
+        timeout: Timeout,
+    ) -> Result<()> {
+        let priority = priority.map(|priority| named(priority, "priority")).transpose()?;
+        let added = plan.with_bytes(values, |bytes| {
+            let len = bytes.iter().map(|own| own.len()).sum();
+            self.with(py, len, timeout, |writer| Ok(writer.add_bytes(bytes, priority)?))
+        });
+        added.unwrap_or_else(|| {
+            let batch = self.shared.batch(plan, values, 0)?;
+            self.with(py, convert::bytes(&batch), timeout, |writer| {
+                Ok(match priority {
+                    None => writer.add(&batch),
+                    Some(priority) => writer.add_with_priority(&batch, priority),
+                }?)
+            })
+        })
+    }
 }
 
 #[pyclass(frozen, module = "stepwell._native.replay")]
@@ -76,15 +134,13 @@ impl Writer {
         priority: Option<&Bound<'_, PyAny>>,
         timeout: Timeout,
     ) -> Result<()> {
-        let open = self.0.get()?;
-        let batch = open.shared.read(step, 0)?;
-        let priority = priority.map(|priority| named(priority, "priority")).transpose()?;
-        open.with(step.py(), convert::bytes(&batch), timeout, |writer| {
-            Ok(match priority {
-                None => writer.add(&batch),
-                Some(priority) => writer.add_with_priority(&batch, priority),
-            }?)
-        })
+        let (open, mut values) = (self.0.get()?, Values::new());
+        let plan = open.shared.leaves(step, &mut values)?;
+        open.add(step.py(), &plan, &values, priority, timeout)
+    }
+
+    fn bind(this: Bound<'_, Self>, keys: Vec<Py<PyString>>) -> BoundAdd {
+        BoundAdd { writer: this.unbind(), keys, plan: OnceLock::new() }
     }
 
     fn add_many(
@@ -93,33 +149,11 @@ impl Writer {
         priorities: Option<&Bound<'_, PyAny>>,
         timeout: Timeout,
     ) -> Result<()> {
-        let (py, open) = (steps.py(), self.0.get()?);
-        let (mut rest, mut done) = (open.shared.read(steps, 1)?, 0);
-        let priorities = optional(priorities, "priorities", DType::F64)?;
-        let priorities = priorities.as_ref().map(Tensor::as_slice::<f64>).transpose()?;
-        let result = open.with(py, convert::bytes(&rest), timeout, |writer| {
-            let result = match priorities {
-                None => writer.add_many(&rest),
-                Some(priorities) => writer.add_many_with_priorities(&rest, &priorities[done..]),
-            };
-            match result {
-                Err(replay::Error::Partial { added, error, .. }) => {
-                    (rest, done) = (rest.slice(0, added..)?, done + added);
-                    Err((*error).into())
-                }
-                result => {
-                    result?;
-                    // A warning that has been made an error may still follow.
-                    done += rest.len().unwrap_or(0);
-                    Ok(())
-                }
-            }
-        });
-        result.map_err(|error| {
-            let error = PyErr::from(error);
-            // An exception that takes no attributes is still the one to raise.
-            _ = error.value(py).setattr("added", done);
-            Error::from(error)
+        let open = self.0.get()?;
+        let rows = Rows::read(open.shared.read(steps, 1)?, None, None, priorities)?;
+        open.add_many(steps.py(), rows, timeout, |writer, rows| match rows.priorities()? {
+            None => writer.add_many(rows.steps()),
+            Some(priorities) => writer.add_many_with_priorities(rows.steps(), priorities),
         })
     }
 
@@ -140,6 +174,52 @@ impl Writer {
 
     fn close(&self, py: Python<'_>) -> Result<()> {
         self.0.get()?.close(py)
+    }
+}
+
+/// `Writer.add` for values that come by position.
+#[pyclass(frozen, module = "stepwell._native.replay")]
+struct BoundAdd {
+    writer: Py<Writer>,
+    keys: Vec<Py<PyString>>,
+    /// That of the first step that the replay took once it knew its keys.
+    plan: OnceLock<Arc<Plan>>,
+}
+
+#[pymethods]
+impl BoundAdd {
+    #[pyo3(signature = (*members, priority=None, timeout=Timeout::NONE))]
+    fn __call__(
+        &self,
+        members: &Bound<'_, PyTuple>,
+        priority: Option<&Bound<'_, PyAny>>,
+        timeout: Timeout,
+    ) -> Result<()> {
+        let (py, open, mut values) = (members.py(), self.writer.get().0.get()?, Values::new());
+        if let Some(plan) = self.plan.get()
+            && plan.follow_members(members, &mut values)?
+        {
+            return open.add(py, plan, &values, priority, timeout);
+        }
+        values.clear();
+        let plan = open.shared.leaves(self.step(members)?.as_any(), &mut values)?;
+        open.add(py, &plan, &values, priority, timeout)?;
+        if plan.has_spec() {
+            _ = self.plan.set(plan);
+        }
+        Ok(())
+    }
+}
+
+impl BoundAdd {
+    #[cold]
+    fn step<'py>(&self, members: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyDict>> {
+        if members.len() != self.keys.len() {
+            let (keys, got) = (PyList::new(members.py(), &self.keys)?, members.len());
+            let message = format!("expected a value for each of {keys}, got {got} values");
+            return Err(PyTypeError::new_err(message));
+        }
+        self.keys.iter().zip(members).into_py_dict(members.py())
     }
 }
 
@@ -171,15 +251,6 @@ impl VectorWriter {
     }
 }
 
-/// The keys `k` of the final observations, each cast to the dtype of `next/k` in `steps`. Gymnasium
-/// casts the observations that it batches to their space's dtype, but not the final ones.
-fn read_finals(finals: &Bound<'_, PyAny>, steps: &Batch) -> Result<Batch> {
-    let dtypes = steps
-        .iter()
-        .filter_map(|(path, leaf)| Some((path.strip_prefix(NEXT)?.to_owned(), leaf.dtype())));
-    Reader::new(Declared(dtypes.collect())).read(finals, None)
-}
-
 #[pymethods]
 impl VectorWriter {
     fn add(
@@ -191,21 +262,25 @@ impl VectorWriter {
         timeout: Timeout,
     ) -> Result<()> {
         let open = self.0.get()?;
-        let batch = open.shared.read(steps, 1)?;
-        let finals = finals.map(|finals| read_finals(finals, &batch)).transpose()?;
-        let mask = optional(mask, "mask", DType::Bool)?;
-        let priorities = optional(priorities, "priorities", DType::F64)?;
-        let mut step = VectorStep::new(&batch);
-        if let Some(mask) = &mask {
-            step = step.mask(mask.as_slice()?);
-        }
-        if let Some(finals) = &finals {
-            step = step.final_observations(finals);
-        }
-        if let Some(priorities) = &priorities {
-            step = step.priorities(priorities.as_slice()?);
-        }
-        open.with(steps.py(), convert::bytes(&batch), timeout, |writer| Ok(writer.add(step)?))
+        let rows = Rows::read(open.shared.read(steps, 1)?, mask, finals, priorities)?;
+        let (step, bytes) = (rows.vector_step()?, convert::bytes(rows.steps()));
+        open.with(steps.py(), bytes, timeout, |writer| Ok(writer.add(step)?))
+    }
+
+    fn add_many(
+        &self,
+        steps: &Bound<'_, PyAny>,
+        mask: Option<&Bound<'_, PyAny>>,
+        finals: Option<&Bound<'_, PyAny>>,
+        priorities: Option<&Bound<'_, PyAny>>,
+        timeout: Timeout,
+    ) -> Result<()> {
+        let open = self.0.get()?;
+        let rows = Rows::read(open.shared.read(steps, 2)?, mask, finals, priorities)?;
+        rows.require_two_axes()?;
+        open.add_many(steps.py(), rows, timeout, |writer, rows| {
+            writer.add_many(rows.vector_step()?)
+        })
     }
 
     fn end_episodes(&self, mask: &Bound<'_, PyAny>) -> Result<()> {

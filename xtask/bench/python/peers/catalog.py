@@ -48,6 +48,7 @@ _PROFILE = "add update slice getitem get sample"
 _CUMSUM = ("torch-discounted-cumsum", "scipy", "numba", "rlax", "torchrl", "rlox", "tianshou")
 _GAE = ("numba", "rlax", "torchrl", "rlox", "tianshou")
 _DQN = ("cpprb", "tianshou", "torchrl")
+_VECTOR = ("sb3", "flashbax")
 
 SUITES = {
     "batch": Suite({f"batch/{name}": Row(("tianshou", "tensordict")) for name in _BATCH.split()}),
@@ -94,8 +95,17 @@ SUITES = {
             "replay/dqn_sample": Row(_DQN, ("rlox",)),
             "replay/dqn_prioritized": Row(_DQN, ("rlox",)),
             "python/dqn_add": Row(_DQN, ("rlox",), times_peer=30),
+            "python/dqn_add_bound": Row(("rlox",), times_peer=1),
             "python/dqn_sample": Row(_DQN, ("rlox",), times_peer=5),
             "python/dqn_prioritized": Row(_DQN, ("rlox",), times_peer=5),
+        }
+    ),
+    "vectors": Suite(
+        {
+            "python/vector_add_1024x4": Row(_VECTOR, times_peer=1),
+            "python/vector_add_4096x48": Row(_VECTOR, times_peer=1),
+            "python/sample_32768x4": Row(_VECTOR, times_peer=2),
+            "python/sample_32768x48": Row(_VECTOR, times_peer=2),
         }
     ),
     "stacks": Suite(

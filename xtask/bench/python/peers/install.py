@@ -30,6 +30,7 @@ PACKAGES = {
     "cpprb": ["cpprb"],
     "crafter": ["crafter"],
     "embodied": ["elements", "zerofun", "cloudpickle", "embodied"],
+    "flashbax": ["flashbax", "jax"],
     "numba": ["numba"],
     "ray": ["ray"],
     "rlax": ["rlax", "jax"],

@@ -21,6 +21,7 @@ pub(crate) fn run(bench: &mut Bench) {
     peers::time(bench, "outputs");
     bench.attempt("replay/", dqn::run);
     peers::time(bench, "transitions");
+    peers::time(bench, "vectors");
     peers::time(bench, "sb3");
     bench.attempt("replay/", offsets::run);
     bench.attempt("replay/", atari::run);

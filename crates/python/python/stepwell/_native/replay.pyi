@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from stepwell._declarations import Declaration
@@ -91,6 +92,7 @@ class Writer:
         self, step: Steps, priority: float | None = None, timeout: float | None = None, /
     ) -> None: ...
     def add_many(self, steps: Steps, priorities: object, timeout: float | None) -> None: ...
+    def bind(self, keys: tuple[str, ...]) -> Callable[..., None]: ...
     def end_episode(self) -> None: ...
     def in_episode(self) -> bool: ...
     def number(self) -> int: ...
@@ -98,6 +100,14 @@ class Writer:
 
 class VectorWriter:
     def add(
+        self,
+        steps: Steps,
+        mask: object,
+        finals: Steps | None,
+        priorities: object,
+        timeout: float | None,
+    ) -> None: ...
+    def add_many(
         self,
         steps: Steps,
         mask: object,

@@ -16,6 +16,10 @@ _TIME = np.arange(BLOCK) % EPISODE
 OBS, NEXT = (np.stack([t, t * 0, t * 0, t * 0], 1).astype(np.float32) for t in (_TIME, _TIME + 1))
 ACTION, REWARD, DONE, CUT = _TIME % 3, _TIME.astype(np.float32), _TIME == EPISODE - 1, _TIME < 0
 ERRORS = np.random.default_rng(0).uniform(0.01, 10, BATCH).astype(np.float32)
+TUPLES = [
+    (OBS[t], ACTION[t, None].astype(np.float32), float(REWARD[t]), bool(DONE[t]), False, NEXT[t])
+    for t in range(EPISODE)
+]
 
 
 class Buffer(NamedTuple):
@@ -131,19 +135,11 @@ def rlox(is_prioritized: bool) -> Buffer:
         if is_prioritized
         else ReplayBuffer(CAPACITY, 4, 1)
     )
-    actions, errors, seeds = (
-        ACTION.astype(np.float32)[:, None],
-        ERRORS.astype(float),
-        itertools.count(),
-    )
-    steps = [
-        (OBS[t], actions[t], float(REWARD[t]), bool(DONE[t]), False, NEXT[t])
-        for t in range(EPISODE)
-    ]
-    for step in itertools.islice(itertools.cycle(steps), CAPACITY):
+    errors, seeds = ERRORS.astype(float), itertools.count()
+    for step in itertools.islice(itertools.cycle(TUPLES), CAPACITY):
         buffer.push(*step)
     return Buffer(
-        steps,
+        TUPLES,
         lambda step: buffer.push(*step),
         lambda: buffer.sample(BATCH, next(seeds)),
         lambda batch: buffer.update_priorities(batch["indices"], errors),
@@ -173,7 +169,36 @@ def job(name: str, make: Callable[[bool], Buffer]) -> Job:
     return Job(learn if name == "prioritized" else buffer.sample, is_right)
 
 
+def bound_job(library: str) -> Job:
+    """Both get the same values by position: arrays, and Python's own numbers."""
+    if library == "rlox":
+        from rlox import ReplayBuffer
+
+        buffer = ReplayBuffer(CAPACITY, 4, 1)
+        add, sample, reward = buffer.push, partial(buffer.sample, BATCH, 0), "rewards"
+    else:
+        from stepwell import Replay
+
+        replay = Replay(capacity=CAPACITY, spec={"reward": np.float32})
+        add = replay.writer().bind("obs", "action", "reward", "terminated", "truncated", "next/obs")
+        sample, reward = partial(replay.sample, BATCH), "reward"
+
+    def add_episode() -> None:
+        for obs, action, reward, terminated, truncated, after in TUPLES:
+            add(obs, action, reward, terminated, truncated, after)
+
+    def is_right(_: object) -> bool:
+        batch = sample()
+        return bool(batch[reward].any() and (batch["obs"][:, 0] == batch[reward]).all())
+
+    for _ in range(CAPACITY // EPISODE):
+        add_episode()
+    return Job(add_episode, is_right, EPISODE)
+
+
 def run(bench: Bench) -> None:
+    if bench.wants(row := "python/dqn_add_bound"):
+        bench.race([row], {name: partial(bound_job, name) for name in ("stepwell", "rlox")})
     for name in ("add", "sample", "prioritized"):
         if bench.wants(*(names := [f"replay/dqn_{name}", f"python/dqn_{name}"])):
             libraries = (stepwell, cpprb, tianshou, torchrl, rlox)
