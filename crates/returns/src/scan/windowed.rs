@@ -44,12 +44,22 @@ pub(super) fn scan<V: Vector>(
         let (x, y) = tile.plain_line(row);
         let mut sum = Sum::start(&powers, x, state.carries[row], backward);
         for block in 1..=(vectors - 1) / BLOCK {
-            sum.advance(x, y, BLOCK);
+            sum.advance::<BLOCK>(x, y);
             if block % FLUSH_EVERY == 0 {
                 flush_parts::<V>(simd, &mut sum.carries[..V::PARTS]);
             }
         }
-        sum.advance(x, y, (vectors - 1) % BLOCK);
+        // A block stays in registers only if its length is a constant.
+        const { assert!(BLOCK == 8) };
+        if (vectors - 1) & 4 != 0 {
+            sum.advance::<4>(x, y);
+        }
+        if (vectors - 1) & 2 != 0 {
+            sum.advance::<2>(x, y);
+        }
+        if (vectors - 1) & 1 != 0 {
+            sum.advance::<1>(x, y);
+        }
         store(sum.pending, y, nth(vectors - 1, vectors, backward));
         let carry = sum.carries.as_flattened()[nth(V::LEN - 1, V::LEN, backward)];
         state.carries[row] = flush::<V::Element>(carry);
@@ -94,28 +104,28 @@ impl<V: Vector> Powers<V> {
 struct Windows<V> {
     backward: bool,
     doublings: [V; 4],
-    /// For the vector before, the sums over 1, 2, 4 and 8 steps.
-    before: [V; 4],
+    /// For the vector before, the sums over 4 and 8 steps.
+    before: [V; 2],
 }
 
 impl<V: Vector> Windows<V> {
-    /// Those of the vector at `index` of `x`, which also holds the vector before.
+    /// Those of the `LEN` vectors of `x` after its first. Each round of doubling goes through them
+    /// all, so that the CPU always finds work that waits for nothing.
     #[inline(always)]
-    fn next(&mut self, x: &[V::Element], index: usize) -> V {
-        if const { V::LEN == 8 } {
-            // A shift by one or two lanes takes AVX2 two shuffles, so loads are cheaper.
-            let mut fours = self.load(x, index, 3);
-            for earlier in [2, 1, 0] {
-                fours = fours.mul_add(self.doublings[0], self.load(x, index, earlier));
-            }
-            self.double::<4>(fours)
-        } else {
-            // AVX-512 takes one, and each such load would cross a cache line.
-            let twos = self.double::<1>(self.load(x, index, 0));
-            let fours = self.double::<2>(twos);
-            let eights = self.double::<4>(fours);
-            self.double::<8>(eights)
+    fn next<const LEN: usize>(&mut self, x: &[V::Element]) -> [V; LEN] {
+        let ([over_one, over_two, ..], mut sums) = (self.doublings, [self.doublings[0]; LEN]);
+        for (i, fours) in sums.iter_mut().enumerate() {
+            // The shortest shifts are loads, which leave the vector units to the rest.
+            let index = nth(i + 1, LEN + 1, self.backward);
+            let twos = self.load(x, index, 1).mul_add(over_one, self.load(x, index, 0));
+            let earlier = self.load(x, index, 3).mul_add(over_one, self.load(x, index, 2));
+            *fours = earlier.mul_add(over_two, twos);
         }
+        self.double::<4>(&mut sums);
+        if const { V::LEN > 8 } {
+            self.double::<8>(&mut sums);
+        }
+        sums
     }
 
     /// For each lane of the vector at `index`, the step that is `earlier` steps before it.
@@ -127,10 +137,12 @@ impl<V: Vector> Windows<V> {
 
     /// From sums over `STEPS` steps to sums over twice as many.
     #[inline(always)]
-    fn double<const STEPS: usize>(&mut self, sums: V) -> V {
-        let round = STEPS.ilog2() as usize;
-        let before = std::mem::replace(&mut self.before[round], sums);
-        sums.delayed::<STEPS>(before, self.backward).mul_add(self.doublings[round], sums)
+    fn double<const STEPS: usize>(&mut self, vectors: &mut [V]) {
+        let power = self.doublings[STEPS.ilog2() as usize];
+        for sums in vectors {
+            let before = std::mem::replace(&mut self.before[STEPS / 8], *sums);
+            *sums = sums.delayed::<STEPS>(before, self.backward).mul_add(power, *sums);
+        }
     }
 }
 
@@ -151,35 +163,32 @@ impl<'a, V: Vector> Sum<'a, V> {
     #[inline(always)]
     fn start(powers: &'a Powers<V>, x: &[V::Element], carry: f64, backward: bool) -> Self {
         let simd = powers.doublings[0].token();
-        let before = [V::constant(simd, 0.0); 4];
+        let before = [V::constant(simd, 0.0); 2];
         let mut windows = Windows { backward, doublings: powers.doublings, before };
         let (mut padded, index) = ([V::Element::default(); 2 * MAX_LANES], nth(1, 2, backward));
         store(windows.load(x, nth(0, x.len() / V::LEN, backward), 0), &mut padded, index);
         let mut carries = powers.ramp;
-        scale_and_add(&mut carries, carry, windows.next(&padded, index));
+        scale_and_add(&mut carries, carry, windows.next::<1>(&padded)[0]);
         Self { powers, windows, done: 1, carries, pending: V::from_parts(simd, &carries) }
     }
 
-    /// Does a block of `len` vectors.
+    /// Does a block of `LEN` vectors.
     #[inline(always)]
-    fn advance(&mut self, x: &[V::Element], y: &mut [V::Element], len: usize) {
+    fn advance<const LEN: usize>(&mut self, x: &[V::Element], y: &mut [V::Element]) {
         let (powers, backward) = (self.powers, self.windows.backward);
         // The block, and the vector before it.
-        let first = if backward { x.len() / V::LEN - self.done - len } else { self.done - 1 };
-        let (start, steps) = (first * V::LEN, (len + 1) * V::LEN);
+        let first = if backward { x.len() / V::LEN - self.done - LEN } else { self.done - 1 };
+        let (start, steps) = (first * V::LEN, (LEN + 1) * V::LEN);
         let (x, y) = (&x[start..][..steps], &mut y[start..][..steps]);
         let carries = V::from_parts(self.pending.token(), &self.carries);
         let mut local = self.pending;
-        for i in 0..len {
-            let windows = self.windows.next(x, nth(i + 1, len + 1, backward));
-            store(self.pending, y, nth(i, len + 1, backward));
+        for (i, &windows) in self.windows.next::<LEN>(x).iter().enumerate() {
+            store(self.pending, y, nth(i, LEN + 1, backward));
             local = if i == 0 { windows } else { local.mul_add(powers.rounded[1], windows) };
             self.pending = carries.mul_add(powers.rounded[i + 1], local);
         }
-        if len > 0 {
-            scale_and_add(&mut self.carries, powers.vectors[len], local);
-            self.done += len;
-        }
+        scale_and_add(&mut self.carries, powers.vectors[LEN], local);
+        self.done += LEN;
     }
 }
 
