@@ -1,6 +1,7 @@
 //! One bit for each slot.
 
 use super::frozen::Frozen;
+use super::hints::prefetch;
 use super::table::Table;
 use crate::id::Slot;
 
@@ -12,6 +13,11 @@ impl Bits {
     #[inline(always)]
     pub(crate) fn word(&self, page: usize) -> u64 {
         self.0.get(page).copied().unwrap_or(0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, page: usize) {
+        self.0.get(page).inspect(|&word| prefetch(word));
     }
 
     /// Whether no bit has ever been set.

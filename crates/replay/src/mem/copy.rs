@@ -9,7 +9,8 @@ pub(crate) use stepwell_batch::internal::copy_short as short;
 
 use super::hints::prefetch;
 
-/// Runs `work(size)`, in a copy of its own for each common size, in which that is a constant.
+/// Runs `work(size)`, in a copy of its own for each common size, in which that is a constant, and for each
+/// range of sizes that [`short`] treats alike.
 #[inline(always)]
 pub(crate) fn with_constant_size<T>(size: usize, work: impl FnOnce(usize) -> T) -> T {
     match size {
@@ -17,6 +18,8 @@ pub(crate) fn with_constant_size<T>(size: usize, work: impl FnOnce(usize) -> T) 
         4 => work(4),
         8 => work(8),
         16 => work(16),
+        17..=32 => work(size),
+        33..=64 => work(size),
         _ => work(size),
     }
 }
@@ -64,6 +67,20 @@ fn spread(values: &[u8], field: Field, rows: &mut [u8], stride: usize) {
     );
 }
 
+/// Fills the start of `column` with the `field` of each of `rows`.
+#[inline(always)]
+pub(crate) fn rows_into_column(rows: &[u8], stride: usize, field: Field, column: &mut [u8]) {
+    with_constant_size(
+        field.size,
+        #[inline(always)]
+        |size| {
+            for (target, row) in column.chunks_exact_mut(size).zip(rows.chunks_exact(stride)) {
+                short(target, &row[field.offset..][..size]);
+            }
+        },
+    );
+}
+
 /// Rows of one size that lie anywhere, and that the processor has been asked to fetch.
 pub(crate) struct FetchedRows<'a> {
     /// The first `len` point to `stride` bytes each.
@@ -101,10 +118,6 @@ impl<'a> FetchedRows<'a> {
         }
         self.len = len;
         true
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.len
     }
 
     /// Fills the start of `column` with the `field` of each row.

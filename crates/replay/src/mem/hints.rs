@@ -25,3 +25,9 @@ pub(crate) fn stay_in_background() {
         libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed());
     }
 }
+
+/// Asks for the first cache lines of `bytes`. The processor fetches those after them by itself.
+#[inline(always)]
+pub(crate) fn prefetch_start(bytes: &[u8]) {
+    bytes.chunks(64).take(16).for_each(|line| prefetch(line.as_ptr()));
+}

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
 use crate::id::{PAGE_ROWS, Slot};
+use crate::mem::prefetch;
 
 /// Names a lane while it is open or has steps. After that, a new lane may get the id.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,6 +87,13 @@ impl Lane {
             place => self.pages[place],
         };
         Slot::new(page, row)
+    }
+
+    /// Asks for what [`Self::slot`] reads for `row` and its neighbours.
+    #[inline(always)]
+    pub(super) fn prefetch_slot(&self, row: u64) {
+        let place = (row / PAGE_ROWS - self.oldest_row / PAGE_ROWS) as usize;
+        self.pages.get(place).inspect(|&page| prefetch(page));
     }
 
     #[inline(always)]

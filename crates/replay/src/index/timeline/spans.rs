@@ -124,7 +124,8 @@ impl Timeline {
         let lowest = offsets.iter().map(|range| range.start + shift).min().unwrap_or(0);
         let highest = offsets.iter().map(|range| range.end - 1 + shift).max().unwrap_or(0);
         let per_anchor = view.len().unwrap_or(0) as u64;
-        let mut spans = mem::with_capacity(anchors.len())?;
+        self.prefetch_episodes_of(anchors);
+        let mut spans = mem::with_capacity(anchors.len() * (offsets.len() + 1))?;
         for anchors in anchors {
             let Some((lane, first_row)) = anchors.first().map(|slot| self.lane_and_row(slot))
             else {
@@ -132,6 +133,21 @@ impl Timeline {
                 continue;
             };
             for row in first_row..first_row + u64::from(anchors.len) {
+                let page = anchors.first.page() as u32;
+                if self.is_plain_stretch(
+                    lane,
+                    page,
+                    row as i64 + lowest.min(0)..row as i64 + highest.max(0) + 1,
+                ) {
+                    for range in offsets {
+                        let first = Slot::new(page, row.wrapping_add_signed(range.start + shift));
+                        mem::push(
+                            &mut spans,
+                            Span { len: (range.end - range.start) as u32, ..Span::of(first) },
+                        )?;
+                    }
+                    continue;
+                }
                 if view.edge() == Edge::Cross {
                     let mut ranges = self.step_ranges(lane, row, per_anchor);
                     ranges.try_for_each(|rows| self.push_spans(&mut spans, lane, rows))?;
@@ -147,6 +163,28 @@ impl Timeline {
             }
         }
         Ok(spans.into())
+    }
+
+    /// Whether the lane's `rows`, one of which is in `page`, are all held steps in that page, and none starts an
+    /// episode. That is so for most short views, whose slots then need no search.
+    #[inline(always)]
+    fn is_plain_stretch(&self, lane: LaneId, page: u32, rows: Range<i64>) -> bool {
+        let (held, first, last) = (self.rows(lane), rows.start as u64, rows.end as u64 - 1);
+        held.contains(&first)
+            && last < held.end
+            && first / PAGE_ROWS == last / PAGE_ROWS
+            && self.episode_starts.word(page as usize) >> (first % PAGE_ROWS)
+                << (PAGE_ROWS - 1 - (last - first))
+                == 0
+    }
+
+    /// Asks for what it takes to find each anchor's episode, in a loop so short that the cache misses overlap.
+    fn prefetch_episodes_of(&self, anchors: &[Span]) {
+        for slot in anchors.iter().filter_map(|span| span.first()) {
+            self.episode_starts.prefetch(slot.page());
+            let (lane, row) = self.lane_and_row(slot);
+            self.lanes[lane].prefetch_slot(row);
+        }
     }
 
     /// Appends the rows at `offsets` from an anchor, whose `episode` has the offsets given.

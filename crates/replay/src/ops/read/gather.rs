@@ -161,7 +161,7 @@ fn fill(
             buffer if is_one_column && pass.outputs.len() == 1 => {
                 rows.copy_on_threads(threads, runs, buffer.bytes())?
             }
-            _ => rows.split_into_columns(runs, &pass.outputs, buffers, shared.batch_pool())?,
+            _ => rows.split_into_columns(runs, &pass.outputs, buffers)?,
         }
     }
     Ok(())

@@ -1,19 +1,20 @@
 //! Copying runs of one group's rows out of a plan's chunks.
 
-use std::sync::Arc;
-
 use super::buffer::Buffer;
 use crate::core::Plan;
 use crate::error::Result;
 use crate::id::Run;
 use crate::mem::copy::{self, FetchedRows, Field};
-use crate::mem::{Pool, uncached};
+use crate::mem::{self, uncached};
 use crate::schema::Schema;
 use crate::store::{RowReader, Segment, Segments};
 use crate::sync::run_on_threads;
 
 /// A copy has to be this long for each thread before starting one pays.
 const BYTES_PER_THREAD: usize = 1 << 20;
+
+/// So many runs are on their way from memory while one is split.
+const RUNS_FETCHED_AHEAD: usize = 4;
 
 pub(super) struct GroupRows<'a> {
     chunks: &'a [Segments],
@@ -156,29 +157,45 @@ impl<'a> GroupRows<'a> {
         runs: &[Run],
         outputs: &[(usize, Field)],
         buffers: &mut [Buffer<'_>],
-        pool: &Arc<Pool>,
     ) -> Result<()> {
-        let (stride, mut done) = (self.stride, 0);
-        let mut split = |rows: &FetchedRows<'_>| {
-            for &(output, field) in outputs {
-                rows.copy_field(field, &mut buffers[output].bytes()[done * field.size..]);
-            }
-            done += rows.len();
-        };
+        let mut done = 0;
         for runs in runs.chunks(FetchedRows::MOST) {
-            let mut rows = FetchedRows::new(stride);
+            let mut rows = FetchedRows::new(self.stride);
             if rows.fetch(runs.iter().map(|&run| self.rows_in_place(run))) {
-                split(&rows);
+                for &(output, field) in outputs {
+                    rows.copy_field(field, &mut buffers[output].bytes()[done * field.size..]);
+                }
+                done += runs.len();
                 continue;
             }
-            let count: usize = runs.iter().map(|run| run.len as usize).sum();
-            let mut copy = pool.take_about(count.saturating_mul(stride))?;
-            self.copy(runs, copy.as_mut())?;
-            for copied in copy.as_ref().chunks(FetchedRows::MOST * stride) {
-                let mut rows = FetchedRows::new(stride);
-                rows.fetch(copied.chunks_exact(stride).map(Some));
-                split(&rows);
+            self.for_each_run(runs, |rows| {
+                for &(output, field) in outputs {
+                    let column = &mut buffers[output].bytes()[done * field.size..];
+                    copy::rows_into_column(rows, self.stride, field, column);
+                }
+                done += rows.len() / self.stride;
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Hands over the rows of each run: in the store, or as a copy where they are padding or on disk.
+    fn for_each_run(&self, runs: &[Run], mut visit: impl FnMut(&[u8])) -> Result<()> {
+        let (reader, mut copy) = (&mut RowReader::new(self.stride), Vec::new());
+        let mut upcoming = runs.iter().filter_map(|&run| self.rows_in_place(run));
+        upcoming.by_ref().take(RUNS_FETCHED_AHEAD).for_each(mem::prefetch_start);
+        for &run in runs {
+            mem::prefetch_start(upcoming.next().unwrap_or_default());
+            if let Some(rows) = self.rows_in_place(run) {
+                visit(rows);
+                continue;
             }
+            let len = run.len as usize * self.stride;
+            if copy.len() < len {
+                copy = mem::filled(0, len)?;
+            }
+            self.copy_run(reader, run, &mut copy[..len])?;
+            visit(&copy[..len]);
         }
         Ok(())
     }
