@@ -22,6 +22,7 @@ fn spelling(rust: &str) -> Option<String> {
         return Some(format!("autoreset=\"{mode}\""));
     }
     let python = match rust {
+        "SavedReplay::in_checkpoint" => "Replay.load(Checkpoints(directory).latest())",
         "batch size" => "items",
         "final_observations" => "final_obs",
         "lambda" => "lam",

@@ -52,6 +52,10 @@ def test_names_locks_and_damage(tmp_path):
     assert saved.names == ("offline", "value") and len(sw.Replay(restore=(saved, "offline"))) == 1
     with pytest.raises(KeyError, match="value"):
         saved["other"]
+    with pytest.raises(ValueError, match="`offline`.* a replay is read with `Replay.load`"):
+        saved["offline"]
+    with pytest.raises(ValueError, match=r"a directory.*Checkpoints\(directory\).latest"):
+        sw.Replay.load(tmp_path)
     with pytest.raises(TypeError, match="saved as f64"):
         sw.Replay(restore=(saved, "offline"), spec={"x": "f4"})
     with pytest.raises(TypeError, match="as a part"):

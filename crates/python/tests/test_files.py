@@ -148,6 +148,8 @@ def test_steps_and_priorities_by_id():
     for dtype in (np.uint64, np.int64, np.uint32):
         listed = batch["step_id"].view(dtype).tolist()
         same(replay.priorities(listed), replay.priorities(batch["step_id"]))
+    with pytest.raises(TypeError, match=r'expected `batch\["step_id"\]`'):
+        replay.update_priorities(batch, np.ones(5))
     assert replay.positions().episodes().tolist() == [[at, at + 7] for at in range(0, 70, 7)]
     replay.clear()
     assert np.isnan(replay.priorities(batch["step_id"])).all()
@@ -157,6 +159,9 @@ def test_repr_says_what_it_holds():
     assert repr(sw.Replay()) == "<stepwell.Replay of 0 items from 0 steps in 0 episodes>"
     text = repr(filled(sw.Windows(2)))
     assert "69 items from 70 steps in 10 episodes" in text and "frame u8[9, 10]" in text
+    single = sw.Replay()
+    single.writer().add({"x": 1.0})
+    assert "1 item from 1 step in 1 episode:" in repr(single)
 
 
 def inspect(*arguments):

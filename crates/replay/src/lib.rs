@@ -69,8 +69,8 @@ pub use stepwell_streams;
 pub use stepwell_streams::{BoxError, Checkpoint, Checkpoints, Rng, Stream};
 
 pub use crate::api::{
-    Builder, Pinned, Positions, Replay, Request, Sampler, SavedReplay, VectorStep, VectorWriter,
-    Writer,
+    Builder, Pinned, Positions, Replay, SampleRequest, Sampler, SavedReplay, VectorStep,
+    VectorWriter, Writer,
 };
 pub use crate::config::{
     Autoreset, Capacity, Hindsight, NEXT, Offsets, Padding, Role, SamplesPerInsert, Stack,
@@ -80,7 +80,7 @@ pub use crate::core::{Stats, Usage};
 pub use crate::error::{Error, Result};
 pub use crate::id::{ItemId, StepId};
 pub use crate::index::Episode;
-pub use crate::ops::{Column, Description};
+pub use crate::ops::{ColumnDescription, Description};
 pub use crate::select::{
     Fifo, Items, Lifo, Masses, Mixture, Prioritized, Recency, Selector, SelectorTester, Shuffled,
     Uniform,

@@ -94,7 +94,12 @@ class Checkpoint:
     def __getitem__(self, name: str) -> Any:
         """The object saved as `name`. It is unpickled, so open only checkpoints that you trust."""
         self._require(name)
-        return pickle.loads(self._native.bytes(name))
+        try:
+            data = self._native.bytes(name)
+        except ValueError as error:
+            advice = "a replay is read with `Replay.load`, and a stream with `load_stream`"
+            raise ValueError(f"{error}: {advice}") from None
+        return pickle.loads(data)
 
     def __repr__(self) -> str:
         return f"<stepwell.Checkpoint of step {self.step} with {', '.join(self.names)}>"

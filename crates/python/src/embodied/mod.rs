@@ -106,7 +106,7 @@ impl Buffer {
     fn stepids<'py>(&self, key: Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
         let (py, buffer) = (key.py(), &self.0.get()?.buffer);
         self.choose(vec![key])?;
-        let id_key = buffer.replay().key(Role::StepId);
+        let id_key = buffer.replay().key(Role::StepId).unwrap_or_default();
         let mut sampler = buffer.replay().sampler(1).keys([id_key]).for_evaluation();
         let window = wait::call(py, Gil::Keep, None, || Ok(sampler.next()?))?;
         convert::to_array(py, buffer.stepids(&window.get(id_key)?.index(0)?)?)

@@ -1,8 +1,8 @@
 //! Step ids, as they come back from a learner.
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::PyList;
+use pyo3::types::{PyDict, PyList};
 use stepwell::batch::{DType, Tensor};
 use stepwell::replay::StepId;
 
@@ -14,6 +14,10 @@ type Object<'py> = Bound<'py, PyAny>;
 
 /// The argument `ids`: a batch's `step_id` in any of its forms, or its `tolist()`.
 pub(super) fn step_ids(ids: &Object<'_>) -> Result<Tensor> {
+    if ids.is_instance_of::<PyDict>() {
+        let message = "`ids`: expected `batch[\"step_id\"]`, got a dict";
+        return Err(PyTypeError::new_err(message).into());
+    }
     let tensor = to_tensor(ids, None).map_err(|error| with_key(ids.py(), "ids", error))?;
     // A list has lost the width of its words, but not their number.
     match ids.is_instance_of::<PyList>() && tensor.shape().last() == Some(&4) {

@@ -123,15 +123,17 @@ impl Replay {
     /// What it holds, in one line.
     fn summary(&self) -> PyResult<String> {
         let Description { items, steps, episodes, columns, .. } = self.inner()?.describe();
-        let counts = format!("{items} items from {steps} steps in {episodes} episodes");
+        let [items, steps, episodes] = [(items, "item"), (steps, "step"), (episodes, "episode")]
+            .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
+        let counts = format!("{items} from {steps} in {episodes}");
         let columns = columns.iter().map(|own| format!("{} {}{:?}", own.key, own.dtype, own.shape));
         let columns = Vec::from_iter(columns).join(", ");
         Ok(if columns.is_empty() { counts } else { format!("{counts}: {columns}") })
     }
 
-    /// The key that has the role of this name.
+    /// The key that has the role of this name. If none has, it is empty, as no step's key can be.
     fn key(&self, role: &str) -> Result<&str> {
-        Ok(self.inner()?.key(role.parse()?))
+        Ok(self.inner()?.key(role.parse()?).unwrap_or_default())
     }
 
     fn __len__(&self) -> PyResult<usize> {

@@ -57,7 +57,7 @@ pub(crate) fn builder(settings: &Bound<'_, PyDict>) -> Result<Builder> {
 
 /// A builder with the settings of `saved`, and then each of `settings` applied.
 pub(super) fn saved_builder(saved: &SavedReplay, settings: &Bound<'_, PyDict>) -> Result<Builder> {
-    configure(saved.builder()?, settings, saved.key(Role::Reward))
+    configure(saved.builder()?, settings, saved.key(Role::Reward).unwrap_or(Role::Reward.name()))
 }
 
 fn configure(builder: Builder, settings: &Bound<'_, PyDict>, reward_key: &str) -> Result<Builder> {
@@ -182,7 +182,7 @@ fn roles(setting: &Object<'_>) -> Result<Vec<(Role, Option<String>)>> {
 pub(super) fn stacks(setting: &Object<'_>) -> Result<Vec<(String, Stack)>> {
     let stack = |(key, options): (String, Object<'_>)| {
         let stack = Stack::new(whole(&options.getattr("depth")?, "stack")?).pad(padding(&options)?);
-        Ok((key, field::<Option<isize>>(&options, "axis")?.map_or(stack, |axis| stack.join(axis))))
+        Ok((key, field::<Option<isize>>(&options, "axis")?.map_or(stack, |axis| stack.axis(axis))))
     };
     named::<Vec<_>>(setting, "stack")?.into_iter().map(stack).collect()
 }

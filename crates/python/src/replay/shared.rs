@@ -158,7 +158,8 @@ impl Shared {
     /// The leaves that `convert` makes, or else NumPy's.
     #[inline]
     pub(super) fn output(&self, convert: Option<Py<PyAny>>) -> Output {
-        convert.map_or_else(Output::default, |own| Output::new(own, self.replay.key(Role::StepId)))
+        let id_key = || self.replay.key(Role::StepId).unwrap_or_default();
+        convert.map_or_else(Output::default, |own| Output::new(own, id_key()))
     }
 }
 

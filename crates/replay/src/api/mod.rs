@@ -12,7 +12,7 @@ mod writer;
 pub use builder::Builder;
 pub use positions::{Pinned, Positions};
 pub use replay::Replay;
-pub use request::Request;
+pub use request::SampleRequest;
 pub use sampler::Sampler;
 pub use saved::SavedReplay;
 pub use vector_writer::{VectorStep, VectorWriter};

@@ -57,8 +57,9 @@ impl Replay {
     }
 
     /// The key that has `role`: the role's own [name](Role::name), or what [`Builder::key`](crate::Builder::key) was given.
-    pub fn key(&self, role: Role) -> &str {
-        self.0.core().settings().key(role)
+    /// `None` after [`Builder::without_role`](crate::Builder::without_role).
+    pub fn key(&self, role: Role) -> Option<&str> {
+        Some(self.0.core().settings().key(role)).filter(|&key| key != Role::NO_KEY)
     }
 
     /// Whether it was given a [rate limit](crate::Builder::rate_limit).

@@ -29,19 +29,19 @@ use crate::ops::SampleOptions;
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Request<'a> {
+pub struct SampleRequest<'a> {
     replay: &'a Replay,
     options: SampleOptions,
 }
 
 impl Replay {
     /// The options for batches of `items`. They use the same random numbers as [`sample`](Self::sample).
-    pub fn request(&self, items: usize) -> Request<'_> {
-        Request { replay: self, options: SampleOptions::new(items) }
+    pub fn request(&self, items: usize) -> SampleRequest<'_> {
+        SampleRequest { replay: self, options: SampleOptions::new(items) }
     }
 }
 
-impl Request<'_> {
+impl SampleRequest<'_> {
     /// Returns only these keys, or trees of keys, and spares copying the others. `step_id`, `weight`,
     /// `mask` and what is under `next` come only if they are listed. The same items are drawn either way.
     pub fn keys(mut self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {

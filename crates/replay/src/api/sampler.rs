@@ -75,18 +75,18 @@ impl Sampler {
         self
     }
 
-    /// As [`Request::keys`](crate::Request::keys). A saved state fits only a sampler with the same list.
+    /// As [`SampleRequest::keys`](crate::SampleRequest::keys). A saved state fits only a sampler with the same list.
     pub fn keys(mut self, keys: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.0.options().batches.keys = Some(owned_keys(keys));
         self
     }
 
-    /// As [`Request::spec`](crate::Request::spec).
+    /// As [`SampleRequest::spec`](crate::SampleRequest::spec).
     pub fn spec(&self) -> crate::Result<Option<Spec>> {
         self.0.batch_spec()
     }
 
-    /// Like [`next`](Stream::next), into the tensors of `out` as for [`Request::sample_into`](crate::Request::sample_into).
+    /// Like [`next`](Stream::next), into the tensors of `out` as for [`SampleRequest::sample_into`](crate::SampleRequest::sample_into).
     ///
     /// `out` has some or all of the sampler's [`keys`](Self::keys). A batch that was gathered
     /// [ahead](Self::ahead) is copied once more.

@@ -11,7 +11,7 @@ use stepwell_streams::checkpoint::{PartReader, save_part, write_part};
 use super::builder::Builder;
 use super::replay::Replay;
 use crate::config::Role;
-use crate::error::Result;
+use crate::error::{Result, require};
 use crate::ops::{Description, Saved};
 
 impl Replay {
@@ -82,6 +82,8 @@ pub struct SavedReplay(Saved);
 impl SavedReplay {
     /// The file that [`Replay::save`] wrote.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let got = "a directory: a replay in a checkpoint is read with `SavedReplay::in_checkpoint`";
+        require(!path.as_ref().is_dir(), "path", "the file of one replay", got)?;
         Saved::new(PartReader::open(path)?).map(Self)
     }
 
@@ -106,8 +108,8 @@ impl SavedReplay {
     }
 
     /// As [`Replay::key`].
-    pub fn key(&self, role: Role) -> &str {
-        self.0.key(role)
+    pub fn key(&self, role: Role) -> Option<&str> {
+        Some(self.0.key(role)).filter(|&key| key != Role::NO_KEY)
     }
 
     /// Its settings, to be changed if need be and ended with [`Builder::load`].

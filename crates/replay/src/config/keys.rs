@@ -5,6 +5,7 @@ use std::str::FromStr;
 use crate::error::{Error, Result};
 
 /// What stands before the key of an observation that a step led to, as in `next/obs`.
+#[doc(hidden)] // For the Python binding.
 pub const NEXT: &str = "next/";
 
 /// Whether `key` is `path` or a tree that holds it.
@@ -21,6 +22,7 @@ pub(crate) fn contains_key(key: &str, path: &str) -> bool {
 /// assert!(covers_key("obs", "obs/image") && covers_key("obs", "next/obs/image"));
 /// assert!(!covers_key("obs", "observation") && !covers_key("next/obs", "obs"));
 /// ```
+#[doc(hidden)] // For the Python binding.
 pub fn covers_key(key: &str, path: &str) -> bool {
     contains_key(key, path) || path.strip_prefix(NEXT).is_some_and(|path| contains_key(key, path))
 }

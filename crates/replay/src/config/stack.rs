@@ -14,7 +14,7 @@ use crate::error::{Error, Result, require};
 /// ```
 /// use stepwell_replay::{Padding, Replay, Stack, batch};
 ///
-/// let stack = Stack::new(3).pad(Padding::Zeros).join(-1);
+/// let stack = Stack::new(3).pad(Padding::Zeros).axis(-1);
 /// let replay = Replay::builder().stack_with(["frame"], stack).build()?;
 /// let mut writer = replay.writer();
 /// writer.add(&batch! { "frame" => [[1u8], [10]] })?;
@@ -46,7 +46,7 @@ impl Stack {
 
     /// Concatenates the frames along an `axis` that they have. A negative one counts from the last.
     #[must_use]
-    pub fn join(self, axis: isize) -> Self {
+    pub fn axis(self, axis: isize) -> Self {
         Self { join_axis: Some(axis), ..self }
     }
 

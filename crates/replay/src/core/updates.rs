@@ -44,10 +44,10 @@ impl Core {
         for &id in ids {
             let priority = if id.is_padding() { Some(f64::NAN) } else { state.index.priority(id) };
             self.selector_panic.check()?;
-            let expected =
-                "a selector that keeps priorities, or `step_priorities`, with an exponent above 0";
-            priorities
-                .push(priority.ok_or_else(|| Error::invalid("priorities", expected, "neither"))?);
+            let expected = "a prioritized replay, with an exponent above 0";
+            let has_none =
+                || Error::invalid("priorities", expected, "one that keeps no priorities");
+            priorities.push(priority.ok_or_else(has_none)?);
         }
         Ok(priorities)
     }

@@ -5,7 +5,7 @@ use std::fmt;
 use stepwell_batch::DType;
 
 use super::shared::Shared;
-use crate::config::summary;
+use crate::config::{NEXT, summary};
 use crate::format;
 use crate::schema::Schema;
 
@@ -38,7 +38,7 @@ pub struct Description {
     /// Writers of which any step is held. Each environment of a vector writer is one.
     pub writers: usize,
     /// The keys of a step. There are none before the first.
-    pub columns: Vec<Column>,
+    pub columns: Vec<ColumnDescription>,
     /// In words, the `items` and each other setting that is not at its default. It is empty for a
     /// checkpoint that does not hold its settings.
     pub settings: Vec<(&'static str, String)>,
@@ -49,7 +49,7 @@ pub struct Description {
 /// One key of a [`Description`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Column {
+pub struct ColumnDescription {
     /// The leaf's path.
     pub key: String,
     /// The type of its elements.
@@ -92,8 +92,8 @@ impl Shared {
     }
 }
 
-fn columns(schema: &Schema, bytes_of_groups: &[u64]) -> Vec<Column> {
-    let mut columns = Vec::from_iter(schema.spec().iter().map(|(key, leaf)| Column {
+fn columns(schema: &Schema, bytes_of_groups: &[u64]) -> Vec<ColumnDescription> {
+    let mut columns = Vec::from_iter(schema.spec().iter().map(|(key, leaf)| ColumnDescription {
         key: key.to_owned(),
         dtype: leaf.dtype(),
         shape: leaf.shape().to_vec(),
@@ -121,8 +121,12 @@ impl fmt::Display for Description {
             count(self.items, "item"),
             size(self.columns.iter().map(|column| column.bytes).sum()),
         )?;
-        let column = |Column { key, dtype, shape, bytes }: &Column| {
-            [key.clone(), format!("{dtype}{shape:?}"), size(*bytes)]
+        let column = |ColumnDescription { key, dtype, shape, bytes }: &ColumnDescription| {
+            let twin = key.strip_prefix(NEXT).filter(|&twin| {
+                *bytes == 0 && self.columns.iter().any(|own| own.key == twin && own.bytes > 0)
+            });
+            let stored = twin.map_or_else(|| size(*bytes), |twin| format!("stored with {twin}"));
+            [key.clone(), format!("{dtype}{shape:?}"), stored]
         };
         write_table(f, "keys", &Vec::from_iter(self.columns.iter().map(column)))?;
         let settings =

@@ -11,6 +11,6 @@ mod update;
 
 pub(crate) use add::{Adder, Input};
 pub(crate) use checkpoint::Saved;
-pub use describe::{Column, Description};
+pub use describe::{ColumnDescription, Description};
 pub(crate) use read::{BatchStream, Direction, HeldSteps, SampleOptions, Steps};
 pub(crate) use shared::{Blueprint, Shared};

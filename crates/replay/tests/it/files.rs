@@ -36,7 +36,7 @@ fn a_copy_has_every_setting_and_gives_the_batches_of_its_original() -> Outcome {
             .key(Role::Discount, "gamma")
             .without_role(Role::IsFirst)
             .selector(mixture)
-            .stack_with(["image"], Stack::new(2).pad(Padding::Zeros).join(-1))
+            .stack_with(["image"], Stack::new(2).pad(Padding::Zeros).axis(-1))
             .compress(["image"]),
         Replay::builder()
             .offsets(Offsets::new().key("x", [-1, 0, 1, 5]).pad(Padding::Zeros))
@@ -67,6 +67,7 @@ fn a_copy_has_every_setting_and_gives_the_batches_of_its_original() -> Outcome {
 
         let path = directory.path().join("replay");
         original.save(&path)?;
+        assert_error(Replay::load(&directory), "got a directory");
         let copy = Replay::load(&path)?;
         assert_eq!(copy.describe(), original.describe());
         assert_eq!(SavedReplay::open(&path)?.describe()?, original.describe());
@@ -184,7 +185,7 @@ fn steps_and_priorities_are_read_by_id() -> Outcome {
     assert_eq!(replay.priorities(&ids)?[1..], [4.0, f64::INFINITY]);
 
     let uniform = filled(Replay::builder(), 1)?;
-    assert_error(uniform.priorities(uniform.sample(1)?.get("step_id")?), "keeps priorities");
+    assert_error(uniform.priorities(uniform.sample(1)?.get("step_id")?), "keeps no priorities");
     assert_error(uniform.positions().by_id(&ids), "of replay");
     Ok(())
 }

@@ -102,7 +102,7 @@ fn joined_stacks_are_their_frames_concatenated() -> Outcome {
     let cases = [(4, 1, -1isize), (3, 3, 2), (4, 3, -1), (2, 5, 1), (5, 2, -3), (1, 2, 2)];
     for (depth, channels, axis) in cases {
         let frames = noise(&[7, 6, 9, channels], 3);
-        let stack = Stack::new(depth).pad(Padding::Zeros).join(axis);
+        let stack = Stack::new(depth).pad(Padding::Zeros).axis(axis);
         let replay = Replay::builder().stack_with(["obs"], stack).compress(["obs"]).build()?;
         let steps = batch! { "obs" => frames.slice(0, ..6)?, "next/obs" => frames.slice(0, 1..)? };
         replay.writer().add_many(&steps)?;
@@ -136,7 +136,7 @@ fn offsets_and_stacks_that_cannot_be_right_are_refused() -> Outcome {
     let adding = |builder: Builder, step: Batch| builder.build()?.writer().add(&step);
     assert_error(adding(listing(0..1), batch! { "next/x" => 0u8 }), "`offsets`");
     assert_error(adding(listing(0..1), batch! { "x" => 0u8, "mask" => true }), "Role::Mask");
-    let joining = |axis| Replay::builder().stack_with(["x"], Stack::new(2).join(axis));
+    let joining = |axis| Replay::builder().stack_with(["x"], Stack::new(2).axis(axis));
     assert_error(adding(joining(1), batch! { "x" => [0u8] }), "an axis 1");
     assert_error(adding(joining(-2), batch! { "x" => [0u8] }), "an axis -2");
 

@@ -16,7 +16,7 @@ fn kinds() -> [fn() -> Builder; 6] {
     [
         || Replay::builder().selector(Prioritized::new(0.5).beta(0.4)),
         || Replay::builder().transitions(Transitions::new().n_step(3, 0.5)).compress(["obs/image"]),
-        || Replay::builder().windows(4).stack_with(["obs/image"], Stack::new(2).join(1)),
+        || Replay::builder().windows(4).stack_with(["obs/image"], Stack::new(2).axis(1)),
         || Replay::builder().windows(Windows::new(3).burn_in(1).padded().first_step_only(["text"])),
         || Replay::builder().offsets(Offsets::new().key("obs", [-2, 0]).pad(Padding::Zeros)),
         || {

@@ -167,7 +167,7 @@ impl fmt::Debug for Client {
     }
 }
 
-/// [`Client::sample`] with options, as in the replay's own [`Request`](stepwell_replay::Request).
+/// [`Client::sample`] with options, as in the [replay's own](stepwell_replay::SampleRequest).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SampleRequest<'a> {

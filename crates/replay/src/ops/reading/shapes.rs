@@ -39,8 +39,7 @@ impl Reading {
     fn check_shape(&self, items: usize, path: &str, tensor: &Tensor) -> Result<()> {
         let output = self.returned_output(path)?;
         let steps = self.lookup.steps_in(output.view).ok_or_else(|| {
-            let got = "whole episodes, whose batches differ in length: padded windows do not";
-            Error::invalid("out", "items of one length", got)
+            Error::invalid("out", "items of one length, such as padded windows", "whole episodes")
         })?;
         let (mut dtype, mut shape) = (output.spec.dtype(), output.shape(items, steps));
         if let (Source::StepId, Some(words)) = (output.source, words_of_id(tensor.dtype())) {
