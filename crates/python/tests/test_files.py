@@ -164,6 +164,13 @@ def test_repr_says_what_it_holds():
     assert "1 item from 1 step in 1 episode:" in repr(single)
 
 
+def test_describe_says_where_a_shared_observation_is():
+    for shares in (True, False):
+        replay = sw.Replay(share_observations=shares)
+        replay.writer().add({"obs": 1.0, "next/obs": 2.0})
+        assert ("stored with obs" in replay.describe()) == shares
+
+
 def inspect(*arguments):
     command = [sys.executable, "-m", "stepwell", "inspect", *map(str, arguments)]
     return subprocess.run(command, check=False, capture_output=True, text=True, timeout=60)

@@ -58,6 +58,14 @@ impl Replay {
 
     /// The key that has `role`: the role's own [name](Role::name), or what [`Builder::key`](crate::Builder::key) was given.
     /// `None` after [`Builder::without_role`](crate::Builder::without_role).
+    ///
+    /// ```
+    /// use stepwell_replay::{Replay, Role};
+    ///
+    /// let replay = Replay::builder().key(Role::Reward, "rew").without_role(Role::IsLast).build()?;
+    /// assert_eq!([Role::Reward, Role::IsLast].map(|role| replay.key(role)), [Some("rew"), None]);
+    /// # Ok::<(), stepwell_replay::Error>(())
+    /// ```
     pub fn key(&self, role: Role) -> Option<&str> {
         Some(self.0.core().settings().key(role)).filter(|&key| key != Role::NO_KEY)
     }
