@@ -9,9 +9,9 @@ pub(crate) fn run() -> Result<()> {
     shell::run(&mut cargo(["fmt", "--all", "--check"]))?;
     modules::check()?;
     book::check()?;
-    api::rust(true)?;
     let python = wheel::environment()?;
     wheel::lint(&python)?;
+    api::ci(&python)?;
     let everything = ["--workspace", "--all-features", "--locked"];
     shell::run(cargo(["clippy", "--all-targets"]).args(everything).args(["--", "-D", "warnings"]))?;
     shell::run(cargo(["test"]).args(everything))?;

@@ -5,8 +5,10 @@ mod api;
 mod bench;
 mod book;
 mod ci;
+mod cross;
 mod cuda;
 mod fuzz;
+mod metadata;
 mod modules;
 mod package;
 mod python;
@@ -23,7 +25,7 @@ enum Task {
     Ci,
     /// Build the wheel and run its tests, which is the last part of `ci`.
     Pytest,
-    /// Rewrite the listings of the public API in `api/`.
+    /// Check that nothing in the released API is broken. Needs git and tar.
     Api,
     /// Check the manual, and build it as a searchable book. Needs mdBook.
     Book,
@@ -31,8 +33,10 @@ enum Task {
     Bench(bench::Args),
     /// Fuzz the parsers. Needs Linux and a C++ compiler.
     Fuzz(fuzz::Args),
-    /// Build the packages, and run jobs on them outside the checkout. Needs Unix, git and tar.
+    /// Build the packages, and run jobs on them outside the checkout. Needs git and tar.
     Package(package::Args),
+    /// Run the portable crates' tests for AArch64 under qemu, and for Windows under Wine.
+    Cross(cross::Args),
     /// Regenerate the CUDA kernels' PTX, and check it with ptxas.
     Ptx(cuda::PtxArgs),
     /// Run the CUDA tests on an emulated device.
@@ -45,16 +49,12 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Ci => ci::run(),
         Task::Pytest => wheel::test(&wheel::environment()?, None),
-        Task::Api => {
-            api::rust(false)?;
-            let python = wheel::environment()?;
-            wheel::install(&python)?;
-            wheel::list_api(&python, false)
-        }
+        Task::Api => api::run(),
         Task::Book => book::build(),
         Task::Bench(args) => bench::run(&args),
         Task::Fuzz(args) => fuzz::run(&args),
         Task::Package(args) => package::run(&args),
+        Task::Cross(args) => cross::run(&args),
         Task::Ptx(args) => cuda::ptx(&args),
         Task::CudaEmulate => cuda::emulate().map(drop),
         Task::CudaBinary => cuda::binary(),

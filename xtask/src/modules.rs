@@ -12,21 +12,21 @@ pub(crate) fn check() -> Result<()> {
     let root = fs::read_to_string(source.join("lib.rs"))?;
     let stack: Vec<&str> =
         root.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect();
+    let mut faults = Vec::new();
     for (level, module) in stack.iter().enumerate() {
         let files = rust_files(&source.join(module))?;
         ensure!(!files.is_empty(), "the replay's module `{module}` has no files");
         for file in files {
             let text = fs::read_to_string(&file)?;
-            for imported in imported_modules(&text) {
-                ensure!(
-                    stack[..=level].contains(&imported),
-                    "{}: `{module}` may name `crate::M` only for M in {:?}, not `crate::{imported}`",
-                    file.display(),
-                    &stack[..=level],
-                );
-            }
+            let others = imported_modules(&text).filter(|name| !stack[..=level].contains(name));
+            faults.extend(others.map(|name| format!("{} names `crate::{name}`", file.display())));
         }
     }
+    ensure!(
+        faults.is_empty(),
+        "a module of the replay may name only itself and those before it in {stack:?}:\n{}",
+        faults.join("\n"),
+    );
     Ok(())
 }
 

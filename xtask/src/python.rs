@@ -8,6 +8,9 @@ use anyhow::Result;
 
 use crate::shell;
 
+/// The requirements file of maturin and the checkers.
+pub(crate) const TOOLS: &str = "xtask/requirements.txt";
+
 pub(crate) struct Environment(PathBuf);
 
 impl Environment {

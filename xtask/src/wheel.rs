@@ -5,11 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::api;
-use crate::python::Environment;
+use crate::python::{Environment, TOOLS};
 use crate::shell;
 
-const TOOLS: &str = "xtask/requirements.txt";
 const TESTS: &str = "crates/python/tests";
 
 /// The tools, and everything that the package can work with.
@@ -25,7 +23,7 @@ pub(crate) fn lint(tools: &Environment) -> Result<()> {
 }
 
 /// Builds a wheel with debug assertions, installs it, and returns its path.
-pub(crate) fn install(tools: &Environment) -> Result<PathBuf> {
+fn install(tools: &Environment) -> Result<PathBuf> {
     let folder = shell::target().join("wheel");
     _ = fs::remove_dir_all(&folder);
     let mut build = tools.python();
@@ -40,16 +38,10 @@ fn put(environment: &Environment, wheel: &Path) -> Result<()> {
     shell::run(environment.python().args(install).arg(wheel))
 }
 
-/// Lists the installed wheel's API, as [`api::rust`] does the crates'.
-pub(crate) fn list_api(tools: &Environment, check: bool) -> Result<()> {
-    api::publish("api/python.txt", &shell::output(tools.python().arg("xtask/src/api.py"))?, check)
-}
-
 /// Runs every test, with the CUDA `emulator` if there is one, and then those that need only NumPy
 /// with its oldest version.
 pub(crate) fn test(tools: &Environment, emulator: Option<&Path>) -> Result<()> {
     let wheel = install(tools)?;
-    list_api(tools, true)?;
     let mut pytest = tools.python();
     if let Some(emulator) = emulator {
         pytest.env("LD_LIBRARY_PATH", emulator).env("STEPWELL_EMULATED_CUDA", "1");
@@ -63,6 +55,8 @@ pub(crate) fn test(tools: &Environment, emulator: Option<&Path>) -> Result<()> {
     shell::run(
         oldest
             .python()
+            // Those that need torch skip themselves here, and have run above.
+            .env_remove("STEPWELL_NO_SKIPS")
             .args(["-m", "pytest", TESTS])
             .args(extras)
             .args(["cluster", "frameworks"].map(|folder| format!("--ignore={TESTS}/{folder}"))),

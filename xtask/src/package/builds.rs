@@ -4,9 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
-use super::metadata::published;
+use crate::metadata::published;
 use crate::shell::{self, cargo};
 
 /// These build C or look for a toolkit, which is not at hand for another target.
@@ -24,7 +24,9 @@ pub(super) fn each_feature() -> Result<()> {
 pub(super) fn other_targets() -> Result<()> {
     let targets = installed_targets()?;
     if targets.is_empty() {
-        eprintln!("skipped: no other target is installed; `rustup target add` installs one");
+        let reason = "no other target is installed; `rustup target add` installs one";
+        ensure!(std::env::var_os("CI").is_none(), reason);
+        eprintln!("skipped: {reason}");
     }
     // The facade has every crate, and every feature.
     let facade = published(shell::root())?.into_iter().filter(|package| package.name == "stepwell");

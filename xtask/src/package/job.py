@@ -6,7 +6,6 @@ import sys
 import numpy as np
 
 import stepwell
-import stepwell.compile_runner
 import stepwell.embodied
 import stepwell.minari
 from stepwell import returns
@@ -29,5 +28,8 @@ with stepwell.Checkpoints("checkpoints") as checkpoints:
         stepwell.Replay(stepwell.Windows(4), restore=checkpoints.latest()).sampler(2, ahead=1)
     )
 assert returns.discounted_cumsum_right(batch["reward"], 1.0).tolist() == [[4, 3, 2, 1]] * 2
-assert stepwell.compile_runner.Supervisor().run(["echo", "ran"]).stdout == b"ran\n"
+if sys.platform != "win32":
+    from stepwell.compile_runner import Supervisor
+
+    assert Supervisor().run(["echo", "ran"]).stdout == b"ran\n"
 print(f"The job ran on stepwell {stepwell.__version__}.")

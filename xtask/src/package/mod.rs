@@ -1,7 +1,6 @@
 //! `cargo xtask package`: builds what would be published, and uses it from outside the checkout.
 
 mod builds;
-mod metadata;
 mod python;
 mod rust;
 
@@ -13,7 +12,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use tempfile::TempDir;
 
-use crate::shell;
+use crate::shell::{self, git};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -23,11 +22,11 @@ pub(crate) struct Args {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Step {
-    /// Package the crates, run a job that depends on the packages, and install `cargo shrink`.
+    /// Package the crates, run a job that depends on the packages, and `cargo shrink` from its own.
     Crates,
-    /// Run that job, and the `inlining` example, from the repository's URL.
+    /// Run that job, `cargo shrink` and the `inlining` example from the repository's URL.
     Git,
-    /// Build the sdist, and the wheel from it, and run a job on the wheel.
+    /// Build the sdist, and the wheel from it, and run a job on the wheel. The only step for Windows.
     Wheel,
     /// Run that job after a `pip install` of the repository's URL.
     Pip,
@@ -65,7 +64,9 @@ impl Site {
     fn new() -> Result<Self> {
         let folder = TempDir::with_prefix("stepwell-package-")?;
         let (clone, dist) = (folder.path().join("clone"), shell::target().join("dist"));
-        shell::run(git(shell::root()).args(["clone", "--quiet", "."]).arg(&clone))?;
+        // The licences are links, which git on Windows would otherwise make into text.
+        let arguments = ["clone", "--quiet", "--config=core.symlinks=true", "."];
+        shell::run(git(shell::root()).args(arguments).arg(&clone))?;
         let commit = shell::output(git(&clone).args(["rev-parse", "HEAD"]))?;
         if !shell::output(git(shell::root()).args(["status", "--porcelain"]))?.is_empty() {
             eprintln!("note: the packages are of {commit}, without your uncommitted changes");
@@ -106,12 +107,6 @@ impl Site {
         eprintln!("{}: {} bytes", kept.display(), fs::copy(package, &kept)?);
         Ok(())
     }
-}
-
-fn git(folder: &Path) -> Command {
-    let mut git = Command::new("git");
-    git.current_dir(folder);
-    git
 }
 
 /// The checkout's `file:` URL.

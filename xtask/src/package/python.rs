@@ -6,17 +6,22 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::{Site, url};
-use crate::python::Environment;
+use crate::python::{Environment, TOOLS};
+
+/// On Linux the wheel is for glibc 2.28, as NumPy's is. Maturin fails if it needs a later one.
+const PLATFORM: &[&str] =
+    if cfg!(target_os = "linux") { &["--zig", "--compatibility=manylinux_2_28"] } else { &[] };
 
 pub(super) fn from_wheel(site: &Site) -> Result<()> {
-    let tools = Environment::with(&["xtask/requirements.txt"], "package")?;
+    let tools = Environment::with(&[TOOLS, "xtask/src/package/requirements.txt"], "package")?;
     let maturin = |folder: &Path, args: &[&str]| -> Result<PathBuf> {
         let (out, mut python) = (site.folder("dist")?, tools.python());
+        python.env("CARGO_ZIGBUILD_PYTHON_PATH", tools.python().get_program());
         site.run(folder, python.args(["-m", "maturin"]).args(args).arg("--out").arg(&out))?;
         Ok(fs::read_dir(out)?.next().context("maturin wrote nothing")??.path())
     };
     let sdist = maturin(&site.clone.join("crates/python"), &["sdist"])?;
-    let wheel = maturin(&site.unpack(&sdist)?, &["build", "--release"])?;
+    let wheel = maturin(&site.unpack(&sdist)?, &[&["build", "--release"], PLATFORM].concat())?;
     site.keep(&wheel)?;
     run_job(site, &wheel.to_string_lossy())
 }

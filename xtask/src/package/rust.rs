@@ -1,13 +1,13 @@
 //! The crates, as a dependency of a new project.
 
-use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use super::metadata::published;
 use super::{Site, url};
+use crate::metadata::published;
 use crate::shell::{self, cargo};
 
 const MANIFEST: &str = r#"
@@ -53,26 +53,20 @@ pub(super) fn from_packages(site: &Site) -> Result<()> {
         }
     }
     run_actors(site, "version = '*'", &patches)?;
-    run_shrink(site, &shrink.context("`cargo shrink` is not among the packages")?, &patches)
-}
 
-/// Installs `cargo shrink` from its unpacked package, and has it shrink a new project.
-fn run_shrink(site: &Site, package: &Path, patches: &str) -> Result<()> {
-    let project = site.folder("shrink")?;
-    let config = project.join("patches.toml");
-    fs::write(&config, ["[patch.crates-io]", patches].join("\n"))?;
-    let mut install = cargo(["install", "--debug", "--root", ".", "--config"]);
-    site.run(&project, install.arg(config).arg("--path").arg(package))?;
-    site.run(&project, &mut cargo(["new", "--vcs", "none", "hello"]))?;
-    let mut shrink = Command::new(project.join("bin/cargo-shrink"));
-    shell::run(shrink.args(["shrink", "--seconds", "0"]).current_dir(project.join("hello")))
+    let config = site.folder("config")?.join("patches.toml");
+    fs::write(&config, ["[patch.crates-io]", &patches].join("\n"))?;
+    let shrink = shrink.context("`cargo shrink` is not among the packages")?;
+    run_shrink(site, cargo(["install", "--path"]).arg(shrink).arg("--config").arg(config))
 }
 
 pub(super) fn from_git(site: &Site) -> Result<()> {
     run_actors(site, &format!("git = '{}', rev = '{}'", url(), site.commit), "")?;
+    let install = || cargo(["install", "--git", &url(), "--rev", &site.commit, "--locked"]);
+    run_shrink(site, install().arg("stepwell-shrink"))?;
 
     let project = site.folder("inlining")?;
-    let mut install = cargo(["install", "--git", &url(), "--rev", &site.commit, "--locked"]);
+    let mut install = install();
     install.args(["stepwell-examples", "--example", "inlining", "--debug", "--root", "."]);
     site.run(&project, &mut install)?;
     fs::create_dir_all(project.join("subject/src"))?;
@@ -81,6 +75,24 @@ pub(super) fn from_git(site: &Site) -> Result<()> {
     let mut inlining = Command::new(project.join("bin/inlining"));
     shell::run(inlining.args(["subject", "--seconds", "3", "--out", "out"]).current_dir(&project))?;
     ensure!(project.join("out/words.o").is_file(), "`inlining` wrote no object");
+    Ok(())
+}
+
+/// Has `install` put `cargo shrink` where cargo finds it, and shrinks a new project with it.
+fn run_shrink(site: &Site, install: &mut Command) -> Result<()> {
+    let project = site.folder("shrink")?;
+    site.run(&project, install.args(["--debug", "--root", "."]))?;
+    site.run(&project, &mut cargo(["new", "--vcs", "none", "hello"]))?;
+
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths([project.join("bin")].into_iter().chain(env::split_paths(&path)))?;
+    let check = r#"--check="$SHRINK_ARTIFACT" | grep 'Hello, world'"#;
+    let mut shrink = cargo(["shrink", "--seconds=0", "--out=out", check]);
+    shell::run(shrink.env("PATH", path).current_dir(project.join("hello")))?;
+    let report = fs::read(project.join("hello/out/report.json"))?;
+    let report: serde_json::Value = serde_json::from_slice(&report)?;
+    let [best, default] = ["best_size", "default_size"].map(|key| report[key].as_u64());
+    ensure!(best < default, "`cargo shrink` gained nothing: {report}");
     Ok(())
 }
 

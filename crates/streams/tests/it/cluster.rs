@@ -85,7 +85,6 @@ fn entries(directory: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-#[cfg_attr(not(target_arch = "x86_64"), ignore = "`cc` may build for the emulator's host")]
 fn on_every_file_system_a_live_job_keeps_its_files_and_a_dead_one_loses_them() {
     let build = tempdir().unwrap();
     let (source, library) = (build.path().join("faults.c"), build.path().join("faults.so"));

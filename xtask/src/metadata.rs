@@ -9,10 +9,10 @@ use serde::Deserialize;
 use crate::shell::{self, cargo};
 
 #[derive(Deserialize)]
-pub(super) struct Crate {
-    pub(super) name: String,
-    pub(super) version: String,
-    pub(super) features: BTreeMap<String, Vec<String>>,
+pub(crate) struct Crate {
+    pub(crate) name: String,
+    pub(crate) version: String,
+    pub(crate) features: BTreeMap<String, Vec<String>>,
     /// The registries that it may go to, if not all.
     publish: Option<Vec<String>>,
 }
@@ -22,7 +22,7 @@ struct Workspace {
     packages: Vec<Crate>,
 }
 
-pub(super) fn published(root: &Path) -> Result<Vec<Crate>> {
+pub(crate) fn published(root: &Path) -> Result<Vec<Crate>> {
     let mut metadata = cargo(["metadata", "--no-deps", "--format-version=1"]);
     let Workspace { mut packages } =
         serde_json::from_str(&shell::output(metadata.current_dir(root))?)?;
