@@ -31,7 +31,7 @@ pub(crate) const AUTORESETS: [Autoreset; 3] =
 /// Each is answered with a `Result` of the type that its comment names, or else of `()`.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// The replay's identity, `u32`.
+    /// [`Welcome`].
     Hello {
         version: String,
     },
@@ -97,6 +97,7 @@ pub(crate) enum WriterRequest {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum VectorWriterRequest {
     Add(VectorSteps),
+    AddMany(VectorSteps),
     EndEpisodes(Vec<bool>),
 }
 
@@ -122,6 +123,15 @@ pub(crate) struct SamplerOptions {
     pub threads: usize,
     pub seed: Option<u64>,
     pub is_for_evaluation: bool,
+}
+
+/// What never changes about a replay.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Welcome {
+    pub identity: u32,
+    pub note: String,
+    /// One for each of [`Role::ALL`](stepwell_replay::Role::ALL).
+    pub role_keys: Vec<String>,
 }
 
 /// What a writer must know to tell that the replay will accept a step.

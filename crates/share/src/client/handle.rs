@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use stepwell_batch::{Batch, Spec, Tensor};
-use stepwell_replay::{Autoreset, Stats};
+use stepwell_replay::{Autoreset, Role, Stats};
 
 use super::connection::{Connection, Deadline};
 use super::sampler::SamplerBuilder;
@@ -16,7 +16,7 @@ use super::unpacking::Segments;
 use super::vector_writer::VectorWriter;
 use super::writer::Writer;
 use crate::error::{Error, Result};
-use crate::protocol::{Request, VERSION};
+use crate::protocol::{Request, VERSION, Welcome};
 
 /// A replay that a [`Server`](crate::Server) shares. Clones are cheap, and any thread may use them.
 ///
@@ -31,7 +31,7 @@ pub struct Client(Arc<Shared>);
 
 struct Shared {
     path: PathBuf,
-    identity: u32,
+    welcome: Welcome,
     spec: OnceLock<Spec>,
     /// There are as many as threads have called at once.
     idle: Mutex<Vec<(Connection, Segments)>>,
@@ -43,9 +43,9 @@ impl Client {
         let path = std::path::absolute(path).map_err(Error::io("use that path"))?;
         let mut connection = Connection::open(&path)?;
         let hello = Request::Hello { version: VERSION.to_owned() };
-        let identity = connection.call(&hello, &Deadline::after(None))?;
+        let welcome = connection.call(&hello, &Deadline::after(None))?;
         let idle = Mutex::new(vec![(connection, Segments::default())]);
-        Ok(Self(Arc::new(Shared { path, identity, spec: OnceLock::new(), idle })))
+        Ok(Self(Arc::new(Shared { path, welcome, spec: OnceLock::new(), idle })))
     }
 
     /// Where it is connected, as an absolute path.
@@ -55,7 +55,18 @@ impl Client {
 
     /// The number that the replay's step ids carry.
     pub fn identity(&self) -> u32 {
-        self.0.identity
+        self.0.welcome.identity
+    }
+
+    /// The replay's [note](stepwell_replay::Replay::note).
+    pub fn note(&self) -> &str {
+        &self.0.welcome.note
+    }
+
+    /// The key that has `role`, as from [`Replay::key`](stepwell_replay::Replay::key).
+    pub fn key(&self, role: Role) -> &str {
+        let mut keys = Role::ALL.iter().zip(&self.0.welcome.role_keys);
+        keys.find(|(own, _)| **own == role).map_or(role.name(), |(_, key)| key)
     }
 
     /// The spec of one step, once it has been given or a step has come. From then on the owner is not asked.

@@ -37,6 +37,19 @@ impl VectorStep {
     pub fn priorities(self, priorities: &[f64]) -> Self {
         Self(VectorSteps { priorities: Some(priorities.to_vec()), ..self.0 })
     }
+
+    /// A rollout that the replay has checked, without its first `time_steps`.
+    fn after(&self, time_steps: usize, environments: usize) -> Result<VectorSteps> {
+        let VectorSteps { steps, mask, final_observations, priorities } = &self.0;
+        let (rest, rows) =
+            (|batch: &Batch| batch.slice(0, time_steps..), time_steps * environments);
+        Ok(VectorSteps {
+            steps: rest(steps)?,
+            mask: mask.as_ref().map(|mask| mask[rows..].to_vec()),
+            final_observations: final_observations.as_ref().map(rest).transpose()?,
+            priorities: priorities.as_ref().map(|priorities| priorities[rows..].to_vec()),
+        })
+    }
 }
 
 impl From<&Batch> for VectorStep {
@@ -71,6 +84,18 @@ impl VectorWriter {
     /// Adds a step for each environment, or for none if any is at fault.
     pub fn add(&mut self, step: impl Into<VectorStep>) -> Result<()> {
         self.call(VectorWriterRequest::Add(step.into().0))
+    }
+
+    /// Adds a rollout, `[T, N, ...]`, which must take less than 4 GiB. If it stops part of the way, the
+    /// error says how many time steps were [`added`](crate::Error::added).
+    pub fn add_many(&mut self, steps: impl Into<VectorStep>) -> Result<()> {
+        let steps = steps.into();
+        let request = |first| {
+            let rest =
+                if first == 0 { steps.0.clone() } else { steps.after(first, self.environments)? };
+            Ok(Request::VectorWriter(VectorWriterRequest::AddMany(rest)))
+        };
+        self.connection.add_many(request, &Deadline::after(self.timeout))
     }
 
     /// Ends the episodes in progress where `mask` is true.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use stepwell_batch::{Batch, Spec, Tensor};
+use smallvec::SmallVec;
+use stepwell_batch::TensorSpec;
 use stepwell_replay::{Replay, Writer};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -114,12 +115,12 @@ impl Open {
     fn add_published(&mut self) -> Result<()> {
         let (Some(ring), Some(spec)) = (&mut self.ring, self.replay.spec()) else { return Ok(()) };
         for _ in 0..ring.waiting()? {
-            let (priority, bytes) = ring.oldest();
-            let step = step_of(spec, bytes)?;
-            match priority {
-                Some(priority) => self.writer.add_with_priority(&step, priority),
-                None => self.writer.add(&step),
-            }?;
+            let (priority, mut bytes) = ring.oldest();
+            let sizes = spec.leaves().iter().filter_map(TensorSpec::byte_size);
+            let values =
+                SmallVec::<[_; 16]>::from_iter(sizes.filter_map(|size| bytes.split_off(..size)));
+            self.writer.add_bytes(&values, priority)?;
+            drop(values);
             ring.take_oldest();
         }
         Ok(())
@@ -129,12 +130,4 @@ impl Open {
         self.writer.end_episode();
         (self.ring, self.failure) = (None, Some(error));
     }
-}
-
-fn step_of(spec: &Spec, mut bytes: &[u8]) -> Result<Batch> {
-    let tensors = spec.iter().map(|(path, leaf)| {
-        let value = bytes.split_off(..leaf.byte_size().unwrap_or(0)).unwrap_or_default();
-        Tensor::from_bytes(leaf.dtype(), leaf.shape(), value).map_err(|error| error.at(path))
-    });
-    Ok(Batch::from_parts(spec.keys().clone(), tensors.collect::<Result<_, _>>()?)?)
 }

@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::link::Link;
 use crate::protocol::{
     AUTORESETS, LEASE, Request, SamplerOptions, SamplerRequest, Stock, VERSION, VectorSteps,
-    VectorWriterRequest, WriterRequest, decode, encode, split_wait,
+    VectorWriterRequest, Welcome, WriterRequest, decode, encode, split_wait,
 };
 
 /// More is a mistake, for which the replay's lock would be held too long.
@@ -85,7 +85,7 @@ impl<'a> Session<'a> {
     fn answer(&mut self, request: Request, wait: Duration) -> Result<Reply> {
         let replay = self.replay;
         match (request, &mut self.role) {
-            (Request::Hello { version }, _) if version == VERSION => reply(replay.identity()),
+            (Request::Hello { version }, _) if version == VERSION => reply(welcome(replay)),
             (Request::Hello { version }, _) => Err(Error::new(
                 ErrorKind::Protocol,
                 format_args!(
@@ -188,6 +188,15 @@ impl<'a> Session<'a> {
     }
 }
 
+fn welcome(replay: &Replay) -> Welcome {
+    let role_keys = stepwell_replay::Role::ALL.iter().map(|&role| replay.key(role).to_owned());
+    Welcome {
+        identity: replay.identity(),
+        note: replay.note().to_owned(),
+        role_keys: role_keys.collect(),
+    }
+}
+
 fn answer_writer(intake: &Intake, request: WriterRequest, wait: Duration) -> Result<Reply> {
     match request {
         WriterRequest::Add { step, priority, wants_ring } => {
@@ -234,7 +243,7 @@ fn open_vector_writer(
     }
     Ok(match name {
         Some(name) => replay.named_vector_writer(name, environments, autoreset)?,
-        None => replay.vector_writer(environments, autoreset),
+        None => replay.try_vector_writer(environments, autoreset)?,
     })
 }
 
@@ -246,6 +255,7 @@ fn answer_vector_writer(
     writer.set_timeout(Some(wait));
     match request {
         VectorWriterRequest::Add(steps) => reply(writer.add(vector_step(&steps))?),
+        VectorWriterRequest::AddMany(steps) => reply(writer.add_many(vector_step(&steps))?),
         VectorWriterRequest::EndEpisodes(mask) => reply(writer.end_episodes(&mask)?),
     }
 }

@@ -1,11 +1,15 @@
 //! Rate limits, timeouts, interrupts and the ways in which sharing ends.
 
 use std::os::unix::fs::PermissionsExt;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use stepwell_replay::{Autoreset, Replay, SamplesPerInsert, Stream, batch};
-use stepwell_share::{Client, ErrorKind, Server};
+use stepwell_replay::{
+    Autoreset, Batch, Capacity, Checkpoints, Replay, SamplesPerInsert, Stream, batch,
+};
+use stepwell_share::{Client, ErrorKind, Server, VectorStep};
+use stepwell_streams::checkpoint::Operation;
 use stepwell_streams::{Error, Interrupt};
 
 use crate::{eventually, kind, shared};
@@ -116,4 +120,40 @@ fn a_published_step_that_the_owner_cannot_store_is_reported() {
     assert_eq!(error.kind(), ErrorKind::Io);
     assert!(error.to_string().starts_with("a step was lost"), "{error}");
     assert_eq!([kind(writer.add(&step)), kind(writer.close())], [ErrorKind::Io; 2]);
+}
+
+#[test]
+fn adds_of_many_steps_go_on_where_a_slow_save_held_them_up() {
+    let builder = || Replay::builder().capacity(Capacity::Steps(40)).chunk_steps(4).save_buffer(1);
+    let (replay, _server, client) = shared(builder());
+    let (mut writer, mut vector_writer) =
+        (client.writer().unwrap(), client.vector_writer(2, Autoreset::Disabled).unwrap());
+    let rows =
+        Batch::stack(&Vec::from_iter((0..60u8).map(|x| batch! { "x" => vec![x; 300_000] })), 0)
+            .unwrap();
+    let rollout = Batch::stack([&rows, &rows], 1).unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    // The disk stands still until adds have waited for more than one request may.
+    let (watched, patience) = (replay.clone(), Arc::new(Mutex::new(Duration::ZERO)));
+    let own_patience = patience.clone();
+    let slow = move |operation, _: &_| {
+        let is_due = || watched.stats().add_wait >= *own_patience.lock().unwrap();
+        eventually("adds have waited", || operation != Operation::Write || is_due());
+        Ok(())
+    };
+    let mut checkpoints = Checkpoints::builder().before_io(slow).open(&directory).unwrap();
+    writer.add_many(&rows).unwrap();
+
+    for (round, added) in [(0, 120), (1, 210)] {
+        *patience.lock().unwrap() = replay.stats().add_wait + MOMENT;
+        let saving = checkpoints.begin(round).part("replay", &replay).commit().unwrap();
+        match round {
+            0 => writer.add_many_with_priorities(&rows, &[1.0; 60]),
+            _ => vector_writer
+                .add_many(VectorStep::new(&rollout).mask(&[true, false, true, true].repeat(30))),
+        }
+        .unwrap();
+        saving.wait().unwrap();
+        assert_eq!(replay.stats().inserts, added);
+    }
 }
