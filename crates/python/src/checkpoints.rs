@@ -90,7 +90,7 @@ impl Checkpoints {
         timeout: Timeout,
     ) -> Result<Saving> {
         let (py, step) = (step.py(), whole(step, "step")?);
-        let replays = replays.iter().map(|(name, replay)| Ok((name, replay.inner()?)));
+        let replays = replays.iter().map(|(name, replay)| Ok((name, replay.caught_up(py)?)));
         let replays = replays.collect::<PyResult<Vec<_>>>()?;
         let streams = streams.iter().map(|(name, stream)| Ok((name, stream.source()?)));
         let streams = streams.collect::<PyResult<Vec<_>>>()?;

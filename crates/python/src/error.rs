@@ -8,6 +8,8 @@ use pyo3::exceptions::{
     PyOverflowError, PyRuntimeError, PyStopIteration, PyTimeoutError, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
+#[cfg(target_os = "linux")]
+use stepwell::share;
 use stepwell::{batch, dreamer, replay, returns, streams};
 
 use crate::wording::in_python;
@@ -34,6 +36,8 @@ pub(crate) enum Error {
     Batch(batch::Error),
     Streams(Box<streams::Error>),
     Replay(Box<replay::Error>),
+    #[cfg(target_os = "linux")]
+    Share(Box<share::Error>),
     Python(Box<PyErr>),
 }
 
@@ -43,6 +47,8 @@ impl Error {
         match self {
             Self::Streams(error) => matches!(**error, streams::Error::Interrupted),
             Self::Replay(error) => matches!(**error, replay::Error::Interrupted),
+            #[cfg(target_os = "linux")]
+            Self::Share(error) => error.kind() == share::ErrorKind::Interrupted,
             _ => false,
         }
     }
@@ -63,6 +69,13 @@ impl From<streams::Error> for Error {
 impl From<replay::Error> for Error {
     fn from(error: replay::Error) -> Self {
         Self::Replay(error.into())
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl From<share::Error> for Error {
+    fn from(error: share::Error) -> Self {
+        Self::Share(error.into())
     }
 }
 
@@ -109,6 +122,8 @@ impl From<Error> for PyErr {
             Error::Batch(error) => of_batch(&error, error.to_string()),
             Error::Streams(error) => of_streams(&error, in_python(&error.to_string())),
             Error::Replay(error) => of_replay(&error, in_python(&error.to_string())),
+            #[cfg(target_os = "linux")]
+            Error::Share(error) => of_share(&error, in_python(&error.to_string())),
             Error::Python(error) => *error,
         }
     }
@@ -162,8 +177,30 @@ fn of_replay(error: &replay::Error, message: String) -> PyErr {
     }
 }
 
+#[cfg(target_os = "linux")]
+fn of_share(error: &share::Error, message: String) -> PyErr {
+    use share::ErrorKind::*;
+    match error.kind() {
+        Key => PyKeyError::new_err(message),
+        DType => PyTypeError::new_err(message),
+        Discontinuous => DiscontinuityError::new_err(message),
+        Timeout => PyTimeoutError::new_err(message),
+        Interrupted => PyInterruptedError::new_err(message),
+        Closed | Disconnected => ClosedError::new_err(message),
+        PermissionDenied => pyo3::exceptions::PyPermissionError::new_err(message),
+        OutOfMemory => PyMemoryError::new_err(message),
+        Io => PyOSError::new_err(message),
+        Callback | Protocol => PyRuntimeError::new_err(message),
+        _ => PyValueError::new_err(message),
+    }
+}
+
 /// The exception for an error that was passed along. One that a Python callback raised is itself.
 pub(crate) fn of_any(error: &(dyn std::error::Error + 'static), message: String) -> PyErr {
+    #[cfg(target_os = "linux")]
+    if let Some(error) = error.downcast_ref() {
+        return of_share(error, message);
+    }
     if let Some(error) = error.downcast_ref::<PyErr>() {
         Python::attach(|py| passed_on(py, error.clone_ref(py)))
     } else if let Some(error) = error.downcast_ref() {

@@ -45,6 +45,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     area(module, "returns", returns::register)?;
     #[cfg(unix)]
     area(module, "compile_runner", runner::register)?;
+    #[cfg(target_os = "linux")]
+    area(module, "share", replay::processes::register)?;
     area(module, "streams", streams::register)
 }
 

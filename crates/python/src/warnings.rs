@@ -1,11 +1,14 @@
 //! The crates' advice, which they give as `tracing` events, as Python's warnings.
 //!
 //! An event may come while the GIL is released, so its message waits on its thread until the native
-//! call is over. A call with no event pays one look at an empty list.
+//! call is over. A call with no event pays one look at an empty list. A thread that serves another
+//! process never returns to Python, so its messages go to the next call on any thread.
 
 use std::cell::RefCell;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use pyo3::exceptions::PyUserWarning;
 use pyo3::prelude::*;
 use tracing::field::Field;
@@ -26,6 +29,10 @@ thread_local! {
     static PENDING: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
 
+/// Never waited for by a Python thread: in a forked child, the holder may be gone.
+static FOR_ANY_THREAD: Mutex<Vec<String>> = Mutex::new(Vec::new());
+static HAS_ANY: AtomicBool = AtomicBool::new(false);
+
 /// Starts to listen. The wheel has a copy of `tracing` to itself.
 pub(crate) fn listen() {
     // It fails only if the module has been initialized before.
@@ -35,7 +42,14 @@ pub(crate) fn listen() {
 /// The messages that wait on this thread.
 #[inline]
 pub(crate) fn take() -> Vec<String> {
-    PENDING.take()
+    let mut messages = PENDING.take();
+    if HAS_ANY.load(Relaxed)
+        && let Some(mut others) = FOR_ANY_THREAD.try_lock()
+    {
+        HAS_ANY.store(false, Relaxed);
+        messages.append(&mut others);
+    }
+    messages
 }
 
 /// Makes a warning of each message. It fails if the program has made warnings errors.
@@ -74,7 +88,14 @@ impl Subscriber for Listener {
 
     fn event(&self, event: &Event<'_>) {
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            if field.name() == "message" {
+            if field.name() != "message" {
+                return;
+            }
+            if std::thread::current().name() == Some("stepwell-client") {
+                let mut others = FOR_ANY_THREAD.lock();
+                others.push(format!("{value:?}"));
+                HAS_ANY.store(true, Relaxed);
+            } else {
                 PENDING.with_borrow_mut(|pending| pending.push(format!("{value:?}")));
             }
         });

@@ -41,6 +41,7 @@ from stepwell._options import (
 from stepwell._outputs import Framework
 from stepwell._positions import Positions
 from stepwell._replay import Episode, Replay
+from stepwell._shared import SharedReplay
 from stepwell._streams import Mixer, Stream, Zip
 from stepwell._types import Array, Autoreset, Batch, Keys, Path, Roles, Spec, Stats, Steps, Usage
 from stepwell._types import publish as _publish
@@ -77,6 +78,7 @@ __all__ = [
     "Saved",
     "Saving",
     "Selector",
+    "SharedReplay",
     "Shuffled",
     "Spec",
     "Spill",

@@ -25,6 +25,7 @@ from stepwell._options import (
 )
 from stepwell._outputs import Framework, converter, destinations
 from stepwell._positions import Positions
+from stepwell._shared import SharedReplay
 from stepwell._streams import Stream
 from stepwell._types import (
     Array,
@@ -339,6 +340,14 @@ class Replay:
         )
         sampler = self._native.sampler(items, ahead, threads, seed, evaluation, listed, convert)
         return Stream(sampler, self._native)
+
+    def share(self, directory: Path | None = None) -> SharedReplay:
+        """A handle through which this machine's other processes add and sample. Needs Linux.
+
+        It is shared through a private folder in `directory`, by default the temporary one, until
+        the handle is closed or the replay is gone. Further calls give handles to that same folder.
+        """
+        return SharedReplay._of(self._native, directory)
 
     def update(self, ids: ArrayLike, values: Steps, *, timeout: float | None = None) -> int:
         """Overwrites `updatable` keys of the steps in a batch's `step_id`, or any part of it.

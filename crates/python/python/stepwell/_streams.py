@@ -12,6 +12,8 @@ from stepwell._types import Batch, require_type, seed_or_entropy
 if TYPE_CHECKING:
     from typing_extensions import TypeVar
 
+    from stepwell._native.share import Client
+
     _Item_co = TypeVar("_Item_co", covariant=True, default=Batch)
 else:  # Before Python 3.13, a type variable takes no default.
     from typing import TypeVar
@@ -23,7 +25,7 @@ _Result = TypeVar("_Result")
 class Stream(Generic[_Item_co]):
     """An iterator of batches, from `Replay.sampler`, `Zip` or `Mixer`."""
 
-    def __init__(self, stream: native.Stream, replay: Replay | None = None) -> None:
+    def __init__(self, stream: native.Stream, replay: "Replay | Client | None" = None) -> None:
         self._native = stream
         #: The replay that every row comes from, if there is one.
         self._replay = replay

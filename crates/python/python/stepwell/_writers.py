@@ -20,7 +20,7 @@ class _Closing:
         self._native.close()
 
     def __reduce__(self) -> Any:
-        raise TypeError("a writer cannot be pickled or copied: make a new one of the replay's copy")
+        raise TypeError("a writer cannot be pickled or copied: make one where it is used")
 
     def __enter__(self: _Self) -> _Self:
         return self
@@ -69,6 +69,10 @@ class Writer(_Closing):
         If memory, the disk or the time gives out, the exception's `added` says how many did.
         """
         self._native.add_many(steps, priorities, timeout)
+
+    def flush(self, *, timeout: float | None = None) -> None:
+        """Waits until its steps are in the replay. Only a `SharedReplay`'s writer has to wait."""
+        self._native.flush(timeout)
 
     def end_episode(self) -> None:
         """Ends the episode in progress. Batches then show its last step as `truncated`."""

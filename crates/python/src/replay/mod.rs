@@ -1,23 +1,28 @@
 //! The replay.
 
 mod ids;
+mod input;
 mod positions;
+#[cfg(target_os = "linux")]
+pub(crate) mod processes;
 mod rows;
 mod saved;
 pub(crate) mod settings;
 mod shared;
+#[cfg(target_os = "linux")]
+mod sharing;
 mod write;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use input::Declaration;
 use positions::Positions;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 use saved::SavedReplay;
-use shared::Declaration;
 pub(crate) use shared::Shared;
-use stepwell::batch::{Batch, DType, Tensor};
+use stepwell::batch::{Batch, DType, Spec, Tensor};
 use stepwell::replay::{self, Description};
 use stepwell::streams::{Stream as _, rows_from_source};
 pub(crate) use write::Writer;
@@ -60,6 +65,10 @@ impl Replay {
     #[inline]
     pub(crate) fn inner(&self) -> PyResult<&replay::Replay> {
         Ok(&self.0.get()?.replay)
+    }
+
+    pub(crate) fn caught_up(&self, py: Python<'_>) -> PyResult<&replay::Replay> {
+        Ok(self.shared()?.caught_up(py))
     }
 
     /// Makes the replay on another thread, since that may read a file.
@@ -136,8 +145,8 @@ impl Replay {
         Ok(self.inner()?.key(role.parse()?).unwrap_or_default())
     }
 
-    fn __len__(&self) -> PyResult<usize> {
-        Ok(self.inner()?.len())
+    fn __len__(&self, py: Python<'_>) -> PyResult<usize> {
+        Ok(self.caught_up(py)?.len())
     }
 
     fn identity(&self) -> PyResult<u32> {
@@ -146,15 +155,7 @@ impl Replay {
 
     /// Each path's shape and dtype.
     fn spec<'py>(&self, py: Python<'py>) -> PyResult<Option<Dict<'py>>> {
-        let Some(spec) = self.inner()?.spec() else { return Ok(None) };
-        let dict = PyDict::new(py);
-        for (path, leaf) in spec.iter() {
-            dict.set_item(
-                path,
-                (PyTuple::new(py, leaf.shape())?, dtype_to_numpy(py, leaf.dtype())?),
-            )?;
-        }
-        Ok(Some(dict))
+        self.inner()?.spec().map(|spec| spec_dict(py, spec)).transpose()
     }
 
     fn writer(&self, name: &Object<'_>) -> Result<Writer> {
@@ -243,12 +244,7 @@ impl Replay {
         ids: &Object<'_>,
         priorities: &Object<'_>,
     ) -> Result<usize> {
-        let batch = Batch::from_pairs([
-            ("source", arguments::tensor(sources, "source", DType::I32)?),
-            ("ids", ids::step_ids(ids)?),
-            ("priorities", arguments::tensor(priorities, "priorities", DType::F64)?),
-        ])?;
-        let rows = rows_from_source(&batch, number)?;
+        let rows = priorities_from_source(number, sources, ids, priorities)?;
         self.set_priorities(ids.py(), rows.get("ids")?, rows.get("priorities")?)
     }
 
@@ -271,23 +267,7 @@ impl Replay {
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Dict<'py>> {
-        let stats = self.inner()?.stats();
-        let counts = [
-            ("items", stats.items as u64),
-            ("steps", stats.steps as u64),
-            ("bytes", stats.bytes as u64),
-            ("inserts", stats.inserts),
-            ("item_inserts", stats.item_inserts),
-            ("samples", stats.samples),
-            ("sampled_steps", stats.sampled_steps),
-            ("updates", stats.updates),
-            ("dropped_updates", stats.dropped_updates),
-        ];
-        let dict = counts.into_py_dict(py)?;
-        dict.set_item("add_wait", stats.add_wait.as_secs_f64())?;
-        dict.set_item("sample_wait", stats.sample_wait.as_secs_f64())?;
-        dict.set_item("replay_ratio", stats.replay_ratio())?;
-        Ok(dict)
+        stats_dict(py, self.caught_up(py)?.stats())
     }
 
     fn usage<'py>(&self, py: Python<'py>) -> PyResult<Dict<'py>> {
@@ -303,42 +283,87 @@ impl Replay {
         bytes.into_py_dict(py)
     }
 
-    fn take_finished_episodes(&self) -> PyResult<Vec<(u64, u64, f64)>> {
-        let episodes = self.inner()?.take_finished_episodes().into_iter();
+    fn take_finished_episodes(&self, py: Python<'_>) -> PyResult<Vec<(u64, u64, f64)>> {
+        let episodes = self.caught_up(py)?.take_finished_episodes().into_iter();
         Ok(episodes.map(|episode| (episode.writer, episode.length, episode.reward)).collect())
     }
 
     fn append(&self, py: Python<'_>, other: &Self) -> Result<()> {
-        let (replay, other) = (self.inner()?, other.inner()?);
+        let (replay, other) = (self.inner()?, other.caught_up(py)?);
         wait::once(py, || Ok(replay.append(other)?))
     }
 
     fn clear(&self, py: Python<'_>) -> PyResult<()> {
-        let replay = self.inner()?;
+        let replay = self.caught_up(py)?;
         py.detach(|| replay.clear());
         Ok(())
     }
 
-    fn close(&self) -> PyResult<()> {
-        self.inner()?.close();
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        self.caught_up(py)?.close();
         Ok(())
     }
 
     fn positions(
         &self,
+        py: Python<'_>,
         keys: Option<Vec<String>>,
         stack: Option<&Object<'_>>,
     ) -> Result<Positions> {
+        self.caught_up(py)?;
         Ok(Positions::new(self.shared()?, keys, stack.map(settings::stacks).transpose()?))
     }
 
     fn save(&self, py: Python<'_>, path: PathBuf) -> Result<()> {
-        let replay = self.inner()?;
+        let replay = self.caught_up(py)?;
         wait::once(py, || Ok(replay.save(path)?))
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> Result<Object<'py>> {
-        let replay = self.inner()?;
+        let replay = self.caught_up(py)?;
         convert::to_array(py, wait::once(py, || saved::to_bytes(replay))?)
     }
+}
+
+/// Each path's shape and dtype.
+fn spec_dict<'py>(py: Python<'py>, spec: &Spec) -> PyResult<Dict<'py>> {
+    let dict = PyDict::new(py);
+    for (path, leaf) in spec.iter() {
+        dict.set_item(path, (PyTuple::new(py, leaf.shape())?, dtype_to_numpy(py, leaf.dtype())?))?;
+    }
+    Ok(dict)
+}
+
+fn stats_dict(py: Python<'_>, stats: replay::Stats) -> PyResult<Dict<'_>> {
+    let counts = [
+        ("items", stats.items as u64),
+        ("steps", stats.steps as u64),
+        ("bytes", stats.bytes as u64),
+        ("inserts", stats.inserts),
+        ("item_inserts", stats.item_inserts),
+        ("samples", stats.samples),
+        ("sampled_steps", stats.sampled_steps),
+        ("updates", stats.updates),
+        ("dropped_updates", stats.dropped_updates),
+    ];
+    let dict = counts.into_py_dict(py)?;
+    dict.set_item("add_wait", stats.add_wait.as_secs_f64())?;
+    dict.set_item("sample_wait", stats.sample_wait.as_secs_f64())?;
+    dict.set_item("replay_ratio", stats.replay_ratio())?;
+    Ok(dict)
+}
+
+/// The `ids` and `priorities` of the rows whose entry in `sources` is `number`.
+fn priorities_from_source(
+    number: usize,
+    sources: &Object<'_>,
+    ids: &Object<'_>,
+    priorities: &Object<'_>,
+) -> Result<Batch> {
+    let batch = Batch::from_pairs([
+        ("source", arguments::tensor(sources, "source", DType::I32)?),
+        ("ids", ids::step_ids(ids)?),
+        ("priorities", arguments::tensor(priorities, "priorities", DType::F64)?),
+    ])?;
+    Ok(rows_from_source(&batch, number)?)
 }

@@ -8,11 +8,11 @@ use pyo3::types::{IntoPyDict, PyDict, PyList, PyString, PyTuple};
 use stepwell::batch::DType;
 use stepwell::replay::{self, Autoreset};
 
-use super::rows::Rows;
+use super::rows::{Progress, Rows};
 use super::shared::Shared;
 use crate::arguments::{self, Timeout, named};
 use crate::convert::{self, Plan, Values};
-use crate::error::{ClosedError, Error, Result};
+use crate::error::{ClosedError, Result};
 use crate::lifetime::Owned;
 use crate::turns::Turns;
 use crate::wait::{self, Gil};
@@ -51,31 +51,20 @@ impl<W: Send> Open<W> {
     fn add_many(
         &self,
         py: Python<'_>,
-        mut rows: Rows,
+        rows: Rows,
         timeout: Timeout,
         add: impl Fn(&mut W, &Rows) -> replay::Result<()> + Sync,
     ) -> Result<()> {
-        let mut done = 0;
-        let result = self.with(py, convert::bytes(rows.steps()), timeout, |writer| {
-            match add(writer, &rows) {
-                Err(replay::Error::Partial { added, error, .. }) => {
-                    (rows, done) = (rows.after(added)?, done + added);
-                    Err((*error).into())
-                }
-                result => {
-                    result?;
-                    // A warning that has been made an error may still follow.
-                    done += rows.steps().len().unwrap_or(0);
-                    Ok(())
-                }
-            }
+        let (bytes, mut progress) = (convert::bytes(rows.steps()), Progress::new(rows));
+        let result = self.with(py, bytes, timeout, |writer| {
+            progress.attempt(|rest| {
+                add(writer, rest).map_err(|error| match error {
+                    replay::Error::Partial { added, error, .. } => (added, (*error).into()),
+                    error => (0, error.into()),
+                })
+            })
         });
-        result.map_err(|error| {
-            let error = PyErr::from(error);
-            // An exception that takes no attributes is still the one to raise.
-            _ = error.value(py).setattr("added", done);
-            Error::from(error)
-        })
+        result.map_err(|error| progress.report(py, error))
     }
 
     fn close(&self, py: Python<'_>) -> Result<()> {
@@ -157,6 +146,11 @@ impl Writer {
         })
     }
 
+    /// Its steps are always in the replay, so this only fails if it is closed.
+    fn flush(&self, py: Python<'_>, timeout: Timeout) -> Result<()> {
+        self.0.get()?.with(py, 0, timeout, |_| Ok(()))
+    }
+
     fn end_episode(&self, py: Python<'_>) -> Result<()> {
         self.0.get()?.with(py, 0, Timeout::NONE, |writer| {
             writer.end_episode();
@@ -202,7 +196,8 @@ impl BoundAdd {
             return open.add(py, plan, &values, priority, timeout);
         }
         values.clear();
-        let plan = open.shared.leaves(self.step(members)?.as_any(), &mut values)?;
+        let plan =
+            open.shared.leaves(step_from_members(&self.keys, members)?.as_any(), &mut values)?;
         open.add(py, &plan, &values, priority, timeout)?;
         if plan.has_spec() {
             _ = self.plan.set(plan);
@@ -211,16 +206,17 @@ impl BoundAdd {
     }
 }
 
-impl BoundAdd {
-    #[cold]
-    fn step<'py>(&self, members: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyDict>> {
-        if members.len() != self.keys.len() {
-            let (keys, got) = (PyList::new(members.py(), &self.keys)?, members.len());
-            let message = format!("expected a value for each of {keys}, got {got} values");
-            return Err(PyTypeError::new_err(message));
-        }
-        self.keys.iter().zip(members).into_py_dict(members.py())
+/// The dict that the arguments of a bound add stand for.
+pub(super) fn step_from_members<'py>(
+    keys: &[Py<PyString>],
+    members: &Bound<'py, PyTuple>,
+) -> PyResult<Bound<'py, PyDict>> {
+    if members.len() != keys.len() {
+        let (keys, got) = (PyList::new(members.py(), keys)?, members.len());
+        let message = format!("expected a value for each of {keys}, got {got} values");
+        return Err(PyTypeError::new_err(message));
     }
+    keys.iter().zip(members).into_py_dict(members.py())
 }
 
 #[pyclass(frozen, module = "stepwell._native.replay")]
@@ -233,11 +229,7 @@ impl VectorWriter {
         autoreset: &str,
         name: Option<&str>,
     ) -> Result<Self> {
-        let autoreset = match autoreset {
-            "NextStep" => Autoreset::NextStep,
-            "SameStep" => Autoreset::SameStep,
-            _ => Autoreset::Disabled,
-        };
+        let autoreset = autoreset_named(autoreset);
         if !(1..=MOST_ENVIRONMENTS).contains(&environments) {
             let message =
                 format!("`environments`: expected 1 to {MOST_ENVIRONMENTS}, got {environments}");
@@ -248,6 +240,14 @@ impl VectorWriter {
             Some(name) => shared.replay.named_vector_writer(name, environments, autoreset)?,
         };
         Ok(Self(Open::new(shared, writer)))
+    }
+}
+
+pub(super) fn autoreset_named(name: &str) -> Autoreset {
+    match name {
+        "NextStep" => Autoreset::NextStep,
+        "SameStep" => Autoreset::SameStep,
+        _ => Autoreset::Disabled,
     }
 }
 
