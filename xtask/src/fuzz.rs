@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::shell::{self, cargo};
 
-const TARGETS: [&str; 6] = ["batch", "checkpoint", "corpus", "dreamer", "frames", "llvm"];
+const TARGETS: [&str; 7] = ["batch", "checkpoint", "corpus", "dreamer", "frames", "llvm", "share"];
 /// What libFuzzer needs to see coverage and comparisons.
 const FLAGS: &str = "--cfg stepwell_libfuzzer -Cpasses=sancov-module \
     -Cllvm-args=-sanitizer-coverage-level=4 -Cllvm-args=-sanitizer-coverage-inline-8bit-counters \

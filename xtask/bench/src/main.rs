@@ -16,6 +16,8 @@ mod batch;
 mod checkpoint;
 #[cfg(all(feature = "memory", target_os = "linux"))]
 mod memory;
+#[cfg(all(feature = "process", target_os = "linux"))]
+mod process;
 #[cfg(feature = "replay")]
 mod replay;
 #[cfg(feature = "returns")]
@@ -46,6 +48,10 @@ struct Args {
 }
 
 fn main() -> Result<()> {
+    #[cfg(all(feature = "process", target_os = "linux"))]
+    if let Some(path) = std::env::var_os(process::REPLAY) {
+        return process::be_client(path.as_ref());
+    }
     let args = Args::parse();
     let mut bench = Bench::new(&args.filter, args.full, args.python)?;
 
@@ -67,6 +73,9 @@ fn main() -> Result<()> {
     bench.attempt("streams/", streams::run);
     #[cfg(all(feature = "runner", unix))]
     bench.attempt("runner/", runner::run);
+    #[cfg(all(feature = "process", target_os = "linux"))]
+    bench.attempt("process/", process::run);
+    peers::time(&mut bench, "processes");
     peers::time(&mut bench, "cluster");
 
     let hint = if bench.python().is_some() { "" } else { "; some rows need --peers" };

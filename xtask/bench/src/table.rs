@@ -2,7 +2,7 @@
 
 use crate::row::{Row, Target, digits, duration};
 
-const SECTIONS: [(&str, &[&str]); 8] = [
+const SECTIONS: [(&str, &[&str]); 9] = [
     ("Python", &["python/"]),
     ("Replay", &["replay/"]),
     ("Memory", &["memory/"]),
@@ -10,6 +10,7 @@ const SECTIONS: [(&str, &[&str]); 8] = [
     ("Returns", &["returns/", "cuda/"]),
     ("Batch", &["batch/"]),
     ("Compile runner", &["runner/"]),
+    ("Other processes", &["process/"]),
     ("Ray", &["ray/"]),
 ];
 const HEADER: [&str; 8] = ["Row", "Time", "Limit", "Result", "Target", "Met", "Peers", "Note"];

@@ -11,6 +11,8 @@ mod corpus;
 mod dreamer;
 mod frames;
 mod llvm;
+#[cfg(target_os = "linux")]
+mod share;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -30,13 +32,15 @@ pub struct Target {
 }
 
 /// All targets.
-pub const TARGETS: [Target; 6] = [
+pub const TARGETS: &[Target] = &[
     Target { name: "batch", seeds: batch::seeds, run: batch::run },
     Target { name: "checkpoint", seeds: checkpoint::seeds, run: checkpoint::run },
     Target { name: "corpus", seeds: corpus::seeds, run: corpus::run },
     Target { name: "dreamer", seeds: dreamer::seeds, run: dreamer::run },
     Target { name: "frames", seeds: frames::seeds, run: frames::run },
     Target { name: "llvm", seeds: llvm::seeds, run: llvm::run },
+    #[cfg(target_os = "linux")]
+    Target { name: "share", seeds: share::seeds, run: share::run },
 ];
 
 /// The target whose corpus is the folder `$STEPWELL_CORPUS`, which is named after it. The first call
@@ -45,10 +49,8 @@ pub fn chosen() -> Target {
     static CHOSEN: LazyLock<Target> = LazyLock::new(|| {
         let corpus =
             PathBuf::from(env::var_os("STEPWELL_CORPUS").expect("`cargo xtask fuzz` sets it"));
-        let target = TARGETS
-            .into_iter()
-            .find(|target| corpus.ends_with(target.name))
-            .expect("a target's name");
+        let target =
+            *TARGETS.iter().find(|target| corpus.ends_with(target.name)).expect("a target's name");
         for (number, seed) in (target.seeds)().expect("the seeds").iter().enumerate() {
             fs::write(corpus.join(format!("seed-{number}")), seed).expect("the corpus is writable");
         }

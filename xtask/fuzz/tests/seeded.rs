@@ -19,7 +19,7 @@ fn mutate(input: &mut Vec<u8>, rng: &mut Rng) {
 }
 
 fn survives(name: &str, cases: u64) {
-    let target = TARGETS.into_iter().find(|target| target.name == name).unwrap();
+    let target = TARGETS.iter().find(|target| target.name == name).unwrap();
     let (seeds, mut accepted) = ((target.seeds)().unwrap(), 0);
     for (number, seed) in seeds.iter().enumerate() {
         assert!((target.run)(seed), "seed {number} is refused");
@@ -62,4 +62,10 @@ fn compressed_frames_survive() {
 #[test]
 fn llvm_streams_survive() {
     survives("llvm", 500);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_owner_of_a_shared_replay_survives() {
+    survives("share", 1000);
 }

@@ -122,6 +122,9 @@ SUITES = {
             "python/parallel_sample": Row(("embodied",), times_peer=2),
         }
     ),
+    "processes": Suite(
+        {f"process/{name}": Row(("cpprb", "torchrl")) for name in ("insert", "sample_16x64")}
+    ),
     "cluster": Suite(
         {f"ray/{name}": Row(("torchrl",), at_most=1.3) for name in ("insert", "sample_16x64")},
         needs=("ray",),

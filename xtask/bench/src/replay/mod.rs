@@ -8,7 +8,7 @@ mod profile;
 // The limits copy as the replay does, so that they are no slower.
 #[path = "../../../../crates/replay/src/mem/uncached.rs"]
 #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
-mod uncached;
+pub(crate) mod uncached;
 pub(crate) mod windows;
 
 use crate::harness::Bench;

@@ -41,6 +41,11 @@ impl Steps {
         }
     }
 
+    /// The step that a writer adds after `added` others.
+    pub(crate) fn after(&self, added: usize) -> &Batch {
+        &self.0[added % self.0.len()]
+    }
+
     /// Checks that every row of `batch` holds the step that its id names.
     pub(crate) fn check(&self, batch: &Batch) -> Result<()> {
         let images = batch.as_slice::<u8>("image")?.chunks(64 * 64 * 3);
