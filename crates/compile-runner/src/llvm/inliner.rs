@@ -5,19 +5,12 @@ use std::path::{Path, PathBuf};
 
 use stepwell_batch::{Batch, Tensor};
 
-use super::policy::Kind;
+use super::policy::{DEFAULT_DECISION, Kind, LOGITS};
 use super::toolchain::{self, Toolchain, variable};
 use super::{CallSite, Channel, Decision, Policy, text_size};
 use crate::process::Supervisor;
 use crate::reward::{Compiled, Compiler, Context};
 use crate::{Error, Module, Result};
-
-/// The key of a trace that holds the policy's answers: `i64`, 1 to inline and 0 to decline.
-pub const DECISION: &str = "inlining_decision";
-/// The feature that holds the answer of LLVM's own heuristic.
-pub const DEFAULT_DECISION: &str = "inlining_default";
-/// The key of a trace that holds [`Decision::logits`], as `f32` `[steps, 2]`, under MLGO's name.
-pub const LOGITS: &str = "CategoricalProjectionNetwork_logits";
 
 /// LLVM stops asking, and inlining, once a module's IR has grown by this factor. Its own factor of 2
 /// would cut the default heuristic short. With none, a policy that always inlines might never end.
@@ -33,7 +26,8 @@ const ANY_GROWTH: f32 = 1e30;
 /// A [`Module`]'s arguments are those of a plain compile, with an optimisation level and without
 /// `-o`. For `rustc`, `--emit=obj -Ccodegen-units=1 -Clto=off` is added, and for `clang`, `-c`.
 ///
-/// A trace has one `i64` `[steps]` key for each of [`features`](Self::features), and [`DECISION`].
+/// A trace has one `i64` `[steps]` key for each of [`features`](Self::features), and
+/// [`DECISION`](super::DECISION).
 /// A module with nothing to decide has a trace of no rows.
 #[derive(Clone, Debug)]
 pub struct Inliner {

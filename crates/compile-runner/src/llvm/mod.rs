@@ -15,7 +15,7 @@ mod size;
 mod toolchain;
 
 pub use channel::Channel;
-pub use inliner::{DECISION, DEFAULT_DECISION, Inlined, Inliner, LOGITS};
-pub use policy::{CallSite, Decision, Policy};
+pub use inliner::{Inlined, Inliner};
+pub use policy::{CallSite, DECISION, DEFAULT_DECISION, Decision, LOGITS, Policy};
 pub use size::text_size;
 pub(crate) use toolchain::clang_program;

@@ -7,8 +7,14 @@ use std::sync::Arc;
 use stepwell_batch::Batch;
 
 use super::protocol::{Header, Observation};
-use super::{DECISION, DEFAULT_DECISION};
 use crate::{Error, Module, Result};
+
+/// The key of a trace that holds the policy's answers: `i64`, 1 to inline and 0 to decline.
+pub const DECISION: &str = "inlining_decision";
+/// The feature that holds the answer of LLVM's own heuristic.
+pub const DEFAULT_DECISION: &str = "inlining_default";
+/// The key of a trace that holds [`Decision::logits`], as `f32` `[steps, 2]`, under MLGO's name.
+pub const LOGITS: &str = "CategoricalProjectionNetwork_logits";
 
 /// A call that LLVM could inline, described by named integers.
 ///
@@ -83,7 +89,7 @@ pub struct Decision {
 
 impl Decision {
     /// A decision that was sampled from `logits`, which the trace keeps under
-    /// [`LOGITS`](super::LOGITS). MLGO's PPO trainer needs them.
+    /// [`LOGITS`]. MLGO's PPO trainer needs them.
     pub fn with_logits(inline: bool, logits: [f32; 2]) -> Self {
         Self { inline, logits: Some(logits) }
     }
