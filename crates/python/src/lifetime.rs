@@ -114,7 +114,8 @@ impl<T: Send> Owned<T> {
         self.value.as_ref().filter(|_| self.origin.is_here()).ok_or_else(|| {
             PyRuntimeError::new_err(
                 "this object belongs to the process that made it, and cannot be used after a fork: \
-                 make a new one in the child",
+                 make a new one in the child. To use the parent's replay there, call `replay.share()` \
+                 before the fork, and use what it returns",
             )
         })
     }
