@@ -62,6 +62,14 @@ impl Files {
         *blob.expect("the replay has that blob") = bytes.to_vec();
     }
 
+    /// Changes the first string `old` in the replay's metadata.
+    pub(super) fn replace_word(&mut self, old: &str, new: &str) {
+        let [old, new] = [old, new].map(|word| rmp_serde::to_vec(word).expect("writing to memory"));
+        let data = &mut self.0.get_mut("replay").expect("there is a replay").data;
+        let at = data.windows(old.len()).position(|bytes| bytes == old).expect("it has that word");
+        data.splice(at..at + old.len(), new);
+    }
+
     /// Writes the checkpoint with `edits`, and with the checksums of what they made.
     pub(super) fn write(&self, folder: &Path, edits: &[Edit]) -> Result<()> {
         let (mut edited, mut of_manifest) = (self.clone(), Vec::new());

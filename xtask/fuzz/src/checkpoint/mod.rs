@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use stepwell::batch::{Batch, batch};
-use stepwell::replay::{Builder, Replay};
+use stepwell::replay::{Builder, Replay, SavedReplay};
 use stepwell::streams::{Checkpoint, Checkpoints, Epochs, Mixer, Stream, Zip, generate};
 
 use self::edit::Edit;
@@ -58,11 +58,21 @@ fn restore(saved: u8, restored: u8, edits: &[u8]) -> Result<()> {
     let loaded = checkpoint.load_stream("stream", &mut stream);
     (0..4).for_each(|_| _ = stream.next());
 
+    let inspected = inspect(&checkpoint);
     let replay = replays::builder(restored, folder.path()).restore(&checkpoint, "replay")?;
     replays::exercise(&replay);
     checkpoints.begin(1).part("replay", &replay).commit()?.wait()?;
     replay.clear();
-    Ok(loaded.and(checkpoint.verify())?)
+    loaded.and(checkpoint.verify())?;
+    inspected
+}
+
+/// Reads it by its own saved settings, but never spills, since an edit may have changed where to.
+fn inspect(checkpoint: &Checkpoint) -> Result<()> {
+    let saved = SavedReplay::in_checkpoint(checkpoint, "replay")?;
+    let described = saved.describe();
+    replays::exercise(&saved.builder_for_reading()?.load(&saved)?);
+    Ok(described.map(drop)?)
 }
 
 fn genuine(settings: u8) -> Result<Files> {
@@ -94,7 +104,10 @@ fn decode_block(block: &[u8]) -> Result<()> {
         replay.writer().add(&batch! { "x" => vec![0u8; ROW_BYTES] }).unwrap();
         let mut checkpoints = Checkpoints::open(&folder).unwrap();
         checkpoints.begin(0).part("replay", &replay).commit().unwrap().wait().unwrap();
-        Files::read(folder.path()).unwrap()
+        let mut files = Files::read(folder.path()).unwrap();
+        // The codec of rows that version 1 stored. The target `frames` has the other.
+        files.replace_word("delta", "lz4");
+        files
     });
     let (folder, mut files) = (scratch(), GENUINE.clone());
     files.set_blob("1", block);
