@@ -131,7 +131,7 @@ pub(crate) struct Welcome {
     pub identity: u32,
     pub note: String,
     /// One for each of [`Role::ALL`](stepwell_replay::Role::ALL).
-    pub role_keys: Vec<String>,
+    pub role_keys: Vec<Option<String>>,
 }
 
 /// What a writer must know to tell that the replay will accept a step.

@@ -64,9 +64,9 @@ impl Client {
     }
 
     /// The key that has `role`, as from [`Replay::key`](stepwell_replay::Replay::key).
-    pub fn key(&self, role: Role) -> &str {
+    pub fn key(&self, role: Role) -> Option<&str> {
         let mut keys = Role::ALL.iter().zip(&self.0.welcome.role_keys);
-        keys.find(|(own, _)| **own == role).map_or(role.name(), |(_, key)| key)
+        keys.find(|(own, _)| **own == role).and_then(|(_, key)| key.as_deref())
     }
 
     /// The spec of one step, once it has been given or a step has come. From then on the owner is not asked.

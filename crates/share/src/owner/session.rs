@@ -189,7 +189,8 @@ impl<'a> Session<'a> {
 }
 
 fn welcome(replay: &Replay) -> Welcome {
-    let role_keys = stepwell_replay::Role::ALL.iter().map(|&role| replay.key(role).to_owned());
+    let role_keys =
+        stepwell_replay::Role::ALL.iter().map(|&role| replay.key(role).map(str::to_owned));
     Welcome {
         identity: replay.identity(),
         note: replay.note().to_owned(),

@@ -33,7 +33,7 @@ pub(super) struct Client {
 
 impl Client {
     fn output(&self, convert: Option<Py<PyAny>>) -> PyResult<Output> {
-        let step_id = self.remote.get()?.client().key(Role::StepId);
+        let step_id = self.remote.get()?.client().key(Role::StepId).unwrap_or_default();
         Ok(convert.map_or_else(Output::default, |convert| Output::new(convert, step_id)))
     }
 
@@ -59,7 +59,7 @@ impl Client {
     }
 
     fn key(&self, role: &str) -> Result<&str> {
-        Ok(self.remote.get()?.client().key(role.parse()?))
+        Ok(self.remote.get()?.client().key(role.parse()?).unwrap_or_default())
     }
 
     fn identity(&self) -> PyResult<u32> {
