@@ -132,3 +132,13 @@ fn a_link_stays_a_link_and_a_private_file_stays_private() -> Result<()> {
     assert_eq!(target.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     Ok(())
 }
+
+#[test]
+fn a_reader_may_cross_catch_unwind() -> Result<()> {
+    let mut bytes = Vec::new();
+    write_part(&pages(1, 10, 0), &mut bytes)?;
+    let reader = PartReader::from_reader(Cursor::new(bytes))?;
+    assert_eq!(std::panic::catch_unwind(|| reader.blob_len("absent")).unwrap(), None);
+    assert_eq!(std::panic::catch_unwind(move || reader.blob_len("absent")).unwrap(), None);
+    Ok(())
+}

@@ -29,6 +29,10 @@ struct Bytes {
     path: PathBuf,
 }
 
+// Every read seeks first, so one that panicked leaves nothing for the next to see.
+impl std::panic::UnwindSafe for Bytes {}
+impl std::panic::RefUnwindSafe for Bytes {}
+
 impl SingleFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         Self::new(Box::new(File::open(path).map_err(Error::io("open", path))?), path)
