@@ -8,6 +8,7 @@ use stepwell_streams::{State, Stream};
 
 use super::replay::Replay;
 use crate::config::owned_keys;
+use crate::error::Result;
 use crate::ops::BatchStream;
 
 /// An endless [`Stream`] of batches, each as [`Replay::sample`] would give it. It ends when the replay
@@ -82,7 +83,7 @@ impl Sampler {
     }
 
     /// As [`SampleRequest::spec`](crate::SampleRequest::spec).
-    pub fn spec(&self) -> crate::Result<Option<Spec>> {
+    pub fn spec(&self) -> Result<Option<Spec>> {
         self.0.batch_spec()
     }
 
