@@ -94,6 +94,7 @@ mod sealed {
                 7 => before.slide::<7>(self),
                 8 => before.slide::<8>(self),
                 12 => before.slide::<12>(self),
+                14 => before.slide::<14>(self),
                 15 => before.slide::<15>(self),
                 _ => unreachable!("no kernel delays by {STEPS} steps"),
             }

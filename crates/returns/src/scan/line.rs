@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::estimator::{Estimator, Flags, Kind, Scan};
+use super::prefetch::prefetch_after;
 use crate::float::Vector;
 
 /// The arrays that an estimator works on, all of one length. Those that it does not read are empty.
@@ -76,18 +77,20 @@ impl<V: Vector, const I: usize, const O: usize, const DISCOUNTED: bool>
 
     /// Loads the vectors at `index`, puts them through `estimator`, and stores what comes out.
     #[inline(always)]
-    pub(super) fn apply(
+    pub(super) fn apply<E: Estimator<I, O>>(
         &mut self,
         index: usize,
         flags: Flags<V>,
-        estimator: impl Estimator<I, O>,
+        estimator: E,
         scan: &mut impl Scan<V>,
     ) {
         let mut inputs = [V::constant(self.simd, 0.0); I];
         for (input, line) in inputs.iter_mut().zip(self.inputs) {
+            prefetch_after(&line[index], E::BACKWARD);
             *input = V::load_array(self.simd, line[index]);
         }
         for (line, output) in self.outputs.iter_mut().zip(estimator.apply(inputs, flags, scan)) {
+            prefetch_after(&line[index], E::BACKWARD);
             line[index] = output.to_array();
         }
     }

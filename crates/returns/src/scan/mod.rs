@@ -25,6 +25,7 @@ mod arrays;
 mod estimator;
 mod line;
 mod order;
+mod prefetch;
 mod tile;
 mod walk;
 mod windowed;

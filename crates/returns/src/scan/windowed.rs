@@ -12,6 +12,7 @@ use fearless_simd::f64x8;
 use fearless_simd::prelude::*;
 
 use super::order::nth;
+use super::prefetch::prefetch_after;
 use super::tile::Tile;
 use super::walk::State;
 use crate::float::{Element, MAX_LANES, MIN_LANES, Part, Vector};
@@ -21,6 +22,8 @@ use crate::math::{flush, flush_parts, powers};
 const BLOCK: usize = 8;
 /// The blocks between two flushes of the carries.
 const FLUSH_EVERY: usize = 8;
+/// In bytes.
+const CACHE_LINE: usize = 64;
 /// The steps from which a line repays its slower start.
 pub(super) const SHORTEST: usize = 128;
 
@@ -104,8 +107,8 @@ impl<V: Vector> Powers<V> {
 struct Windows<V> {
     backward: bool,
     doublings: [V; 4],
-    /// For the vector before, the sums over 4 and 8 steps.
-    before: [V; 2],
+    /// For the vector before, the sums over 1, 2, 4 and 8 steps.
+    before: [V; 4],
 }
 
 impl<V: Vector> Windows<V> {
@@ -114,12 +117,20 @@ impl<V: Vector> Windows<V> {
     #[inline(always)]
     fn next<const LEN: usize>(&mut self, x: &[V::Element]) -> [V; LEN] {
         let ([over_one, over_two, ..], mut sums) = (self.doublings, [self.doublings[0]; LEN]);
-        for (i, fours) in sums.iter_mut().enumerate() {
-            // The shortest shifts are loads, which leave the vector units to the rest.
+        for (i, sum) in sums.iter_mut().enumerate() {
             let index = nth(i + 1, LEN + 1, self.backward);
-            let twos = self.load(x, index, 1).mul_add(over_one, self.load(x, index, 0));
-            let earlier = self.load(x, index, 3).mul_add(over_one, self.load(x, index, 2));
-            *fours = earlier.mul_add(over_two, twos);
+            *sum = self.load(x, index, 0);
+            if const { V::LEN == 8 } {
+                // A shift by one or two lanes takes AVX2 two shuffles, so loads are cheaper.
+                let twos = self.load(x, index, 1).mul_add(over_one, *sum);
+                let earlier = self.load(x, index, 3).mul_add(over_one, self.load(x, index, 2));
+                *sum = earlier.mul_add(over_two, twos);
+            }
+        }
+        if const { V::LEN > 8 } {
+            // AVX-512 takes one, and each such load would cross a cache line.
+            self.double::<1>(&mut sums);
+            self.double::<2>(&mut sums);
         }
         self.double::<4>(&mut sums);
         if const { V::LEN > 8 } {
@@ -138,9 +149,10 @@ impl<V: Vector> Windows<V> {
     /// From sums over `STEPS` steps to sums over twice as many.
     #[inline(always)]
     fn double<const STEPS: usize>(&mut self, vectors: &mut [V]) {
-        let power = self.doublings[STEPS.ilog2() as usize];
+        let round = STEPS.ilog2() as usize;
+        let power = self.doublings[round];
         for sums in vectors {
-            let before = std::mem::replace(&mut self.before[STEPS / 8], *sums);
+            let before = std::mem::replace(&mut self.before[round], *sums);
             *sums = sums.delayed::<STEPS>(before, self.backward).mul_add(power, *sums);
         }
     }
@@ -163,7 +175,7 @@ impl<'a, V: Vector> Sum<'a, V> {
     #[inline(always)]
     fn start(powers: &'a Powers<V>, x: &[V::Element], carry: f64, backward: bool) -> Self {
         let simd = powers.doublings[0].token();
-        let before = [V::constant(simd, 0.0); 2];
+        let before = [V::constant(simd, 0.0); 4];
         let mut windows = Windows { backward, doublings: powers.doublings, before };
         let (mut padded, index) = ([V::Element::default(); 2 * MAX_LANES], nth(1, 2, backward));
         store(windows.load(x, nth(0, x.len() / V::LEN, backward), 0), &mut padded, index);
@@ -180,6 +192,10 @@ impl<'a, V: Vector> Sum<'a, V> {
         let first = if backward { x.len() / V::LEN - self.done - LEN } else { self.done - 1 };
         let (start, steps) = (first * V::LEN, (LEN + 1) * V::LEN);
         let (x, y) = (&x[start..][..steps], &mut y[start..][..steps]);
+        for step in (0..LEN * V::LEN).step_by(CACHE_LINE / size_of::<V::Element>()) {
+            prefetch_after(&x[step], backward);
+            prefetch_after(&y[step], backward);
+        }
         let carries = V::from_parts(self.pending.token(), &self.carries);
         let mut local = self.pending;
         for (i, &windows) in self.windows.next::<LEN>(x).iter().enumerate() {
