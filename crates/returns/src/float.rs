@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 use fearless_simd::{
-    f32x8, f32x16, f64x8, mask32x8, mask32x16, mask64x8, u8x16, u32x8, u64x4, u64x8,
+    f32x8, f32x16, f64x8, mask32x8, mask32x16, mask64x8, u8x16, u32x8, u32x16, u64x4, u64x8,
 };
 
 /// The lanes of the smallest vector. SSE and NEON keep it in several registers.
@@ -74,6 +74,13 @@ mod sealed {
         /// Of each two lanes, moves the first to the second, or the reverse, and zeroes the other.
         /// `None` where a shuffle does that as well.
         fn shift_pairs(self, _backward: bool) -> Option<Self> {
+            None
+        }
+
+        /// Gives each lane the `n`th of `powers`, where the scan has met `n` set lanes of `mask` by
+        /// then, or 1 if it has met none. `powers` are in the scan's order. `None` where lanes are so
+        /// few that a running product is precise enough.
+        fn look_up_powers(_powers: Self, _mask: Self::Mask, _backward: bool) -> Option<Self> {
             None
         }
 
@@ -197,6 +204,18 @@ impl<S: Simd> Vector for f32x16<S> {
         // It leaves the shuffle units to the other rounds of the scan.
         let pairs = self.bitcast::<u64x8<S>>();
         Some(if backward { pairs >> 32 } else { pairs << 32 }.bitcast())
+    }
+
+    #[inline(always)]
+    fn look_up_powers(powers: Self, mask: mask32x16<S>, backward: bool) -> Option<Self> {
+        let (simd, mut lanes_met) = (powers.token(), [0u32; 16]);
+        for (lane, met) in lanes_met.iter_mut().enumerate() {
+            *met = if backward { u32::MAX << lane } else { (2 << lane) - 1 };
+        }
+        let counts = (u32x16::load_array(simd, lanes_met) & mask.to_bitmask() as u32).count_ones();
+        let lanes = if backward { u32x16::splat(simd, 16) - counts } else { counts - 1 };
+        let bytes = lanes * 0x0404_0404 + u32::from_ne_bytes([0, 1, 2, 3]);
+        Some(counts.simd_eq(0).select(Self::splat(simd, 1.0), powers.swizzle_dyn(bytes.to_bytes())))
     }
 }
 

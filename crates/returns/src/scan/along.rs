@@ -210,7 +210,9 @@ impl<V: Vector> Scan<V> for Along<'_, V> {
         // Inside the vector the weights do the decaying. The carry gets its exact power.
         let (Powers { exact, ramps, .. }, one) = (self.powers, V::constant(a.token(), 1.0));
         let weight = Some(mask.select(ramps[0], one));
-        let maps = self.compose(Maps { a, weight, cut: None }, &[one; 5]);
+        let mut maps = self.compose(Maps { a, weight, cut: None }, &[one; 5]);
+        let powers = ramps[V::LEN.ilog2() as usize];
+        maps.weight = V::look_up_powers(powers, mask, self.backward).or(maps.weight);
         self.finish(maps, &[one; 5], exact[mask.to_bitmask().count_ones() as usize])
     }
 
