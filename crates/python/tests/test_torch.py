@@ -226,6 +226,14 @@ def test_function_transforms_of_the_sums(name, device):
         torch.testing.assert_close(function(x, gamma), expected)
 
 
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")
+@pytest.mark.parametrize("is_grad_enabled", [True, False])
+def test_forward_mode_is_refused(is_grad_enabled):
+    x = torch.ones(3)
+    with torch.set_grad_enabled(is_grad_enabled), pytest.raises(NotImplementedError, match="jvp"):
+        torch.func.jvp(lambda x: ours.discounted_cumsum_left(x, 0.5), (x,), (x,))
+
+
 @on_real_devices
 @pytest.mark.parametrize("name", _operators.ESTIMATORS)
 def test_opcheck_of_the_estimators(name, device):

@@ -33,7 +33,9 @@ def _one_for_each_row(gamma: Tensor, x: Tensor) -> Tensor:
 
 
 def _apply(*arguments: Any) -> Tensor:
-    call = _Cumsum.apply if torch.is_grad_enabled() else _Cumsum.forward
+    # Also under `no_grad`: the class refuses forward mode, where the bare operator gives zeros.
+    is_bare = torch.compiler.is_compiling() and not torch.is_grad_enabled()
+    call = _Cumsum.forward if is_bare else _Cumsum.apply
     y: Tensor = call(*arguments)  # type: ignore[no-untyped-call, unused-ignore]
     return y
 
