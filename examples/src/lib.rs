@@ -23,6 +23,7 @@ doctests! {
     Cuda: "docs/cuda.md",
     Memory: "docs/memory.md",
     Replay: "docs/replay.md",
+    Returns: "docs/returns.md",
     Selector: "docs/selector.md",
     Streams: "docs/streams.md",
     Tutorial: "docs/tutorial-rust.md",

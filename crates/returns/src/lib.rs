@@ -38,7 +38,7 @@
 //!
 //! # Features
 //!
-//! - `cuda`: the module `cuda`, with the sums, their gradients and GAE on a GPU.
+//! - `cuda`: the module `cuda`, with the sums, their gradients, GAE and masked GAE on a GPU.
 //! - `parallel`: shares the sequences of a large input among rayon's threads. The result has the
 //!   same bits for any number of threads.
 
