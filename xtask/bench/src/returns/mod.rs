@@ -38,12 +38,12 @@ fn cumsum(bench: &mut Bench, name: &str, shape: (usize, usize), target: f64) -> 
     let x = Random::new().normal(shape);
     let (mut y, mut copy) = (Array2::zeros(shape), vec![0.0; x.len()]);
     let mut time = |right: bool| -> Result<Row> {
-        let timing = race(
+        let timing = limit::race(
             || match right {
                 true => discounted_cumsum_right_into(&x, GAMMA, Axis(1), &mut y),
                 false => discounted_cumsum_left_into(&x, GAMMA, Axis(1), &mut y),
             },
-            || limit::cumsum(flat(&x), &mut copy),
+            |pass| limit::cumsum(pass, flat(&x), &mut copy),
         );
         for (x, y) in x.rows().into_iter().zip(y.rows()) {
             check(name, y, &reference::cumsum(&widened(x), GAMMA, right))?;
@@ -85,9 +85,9 @@ fn gae(bench: &mut Bench, name: &str, shape: (usize, usize), target: f64) -> Res
     }
     let rollout = Rollout::new(shape);
     let (mut advantage, mut bare) = (Array2::zeros(shape), vec![0.0; shape.0 * shape.1]);
-    let timing = race(
+    let timing = limit::race(
         || gae_into(&rollout.steps()?, &rollout.value, GAMMA, LAMBDA, &mut advantage),
-        || limit::gae(&rollout, &mut bare),
+        |pass| limit::gae(pass, &rollout, &mut bare),
     );
     for (env, advantage) in advantage.columns().into_iter().enumerate() {
         check(name, advantage, &reference::gae(&rollout.column(env), LAMBDA))?;
@@ -104,9 +104,9 @@ fn vtrace(bench: &mut Bench, name: &str, shape: (usize, usize)) -> Result<()> {
     let [mut vs, mut advantage] = [(); 2].map(|()| Array2::zeros(shape));
     let [mut first, mut second] = [(); 2].map(|()| vec![0.0; shape.0 * shape.1]);
     let options = VTraceOptions::default();
-    let timing = race(
+    let timing = limit::race(
         || vtrace_into(&rollout.steps()?, value, log_rho, GAMMA, options, &mut vs, &mut advantage),
-        || limit::vtrace(rollout, &mut first, &mut second),
+        |pass| limit::vtrace(pass, rollout, &mut first, &mut second),
     );
     for env in 0..shape.1 {
         let expected = reference::vtrace(&rollout.column(env), 1.0, [1.0; 3]);
@@ -126,9 +126,9 @@ fn masked_gae(bench: &mut Bench, name: &str, shape: (usize, usize)) -> Result<()
     let [reward, value] = [(); 2].map(|()| random.normal(shape));
     let mask = Array2::from_shape_simple_fn(shape, || random.uniform() < 0.25);
     let (mut advantage, mut bare) = (Array2::zeros(shape), vec![0.0; mask.len()]);
-    let timing = race(
+    let timing = limit::race(
         || masked_gae_into(&reward, &value, &mask, GAMMA, LAMBDA, Axis(1), &mut advantage),
-        || limit::masked_gae(flat(&reward), flat(&value), flat(&mask), &mut bare),
+        |pass| limit::masked_gae(pass, flat(&reward), flat(&value), flat(&mask), &mut bare),
     );
     for (row, advantage) in advantage.rows().into_iter().enumerate() {
         let (reward, value) = (widened(reward.row(row)), widened(value.row(row)));
