@@ -208,3 +208,16 @@ def test_inspect_draws_returns_and_frames(tmp_path):
     picture = (tmp_path / "picture.svg").read_text("utf-8")
     assert result.returncode == 0 and picture.count("<image") == 8
     assert "10 episodes" in picture and "return" in picture
+
+
+@pytest.mark.parametrize("share_of_ends", [0.001, 0.05, 0.5, 1.0])
+def test_positions_are_found_among_episodes_of_any_length(share_of_ends):
+    rng, time = np.random.default_rng(0), np.arange(5000)
+    ends = rng.random(len(time)) < share_of_ends
+    replay = sw.Replay(capacity=3333)
+    replay.writer().add_many({"obs": time, "next/obs": time + 1, "terminated": ends})
+    positions = rng.permutation(3333)
+    for own in (replay, pickle.loads(pickle.dumps(replay))):
+        same(own.positions("obs")[positions], {"obs": time[-3333:][positions]})
+        stacked = own.positions("obs", stack={"obs": 2})[positions]
+        same(stacked["obs"][:, 1], time[-3333:][positions])

@@ -90,7 +90,7 @@ pub(crate) struct Join {
 }
 
 /// Keys, or trees of keys, with their stacks. A later entry overrides an earlier one.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Stacks(pub(super) Vec<(String, Stack)>);
 
 impl Stacks {

@@ -9,7 +9,7 @@ use stepwell_streams::checkpoint::Lineage;
 
 use super::read::FailedBatches;
 use super::reading::{Reading, ReadingCache};
-use crate::config::{Choices, SamplesPerInsert, Settings};
+use crate::config::{Choices, SamplesPerInsert, Settings, Stacks};
 use crate::core::{Core, Usage};
 use crate::error::{Result, require};
 use crate::format;
@@ -95,6 +95,7 @@ impl Blueprint {
             has_advised_on_episodes: AtomicBool::new(self.origin == Origin::Inspected),
             item_reading: OnceLock::new(),
             chosen_readings: ReadingCache::default(),
+            step_readings: ReadingCache::default(),
             failed_batches: FailedBatches::default(),
             batch_pool: Pool::new(most_idle.map_or(SlabSizes::Snug, SlabSizes::Exact)),
             lineage,
@@ -112,6 +113,7 @@ pub(crate) struct Shared {
     /// How items are read, once the steps' spec is known.
     item_reading: OnceLock<Arc<Reading>>,
     chosen_readings: ReadingCache,
+    step_readings: ReadingCache,
     failed_batches: FailedBatches,
     batch_pool: Arc<Pool>,
     lineage: Lineage,
@@ -134,12 +136,23 @@ impl Shared {
         &self,
         chosen: Option<&[String]>,
     ) -> Result<Option<Arc<Reading>>> {
-        let (Some(schema), Some(keys)) = (self.schema(), chosen) else {
+        let (Some(schema), Some(_)) = (self.schema(), chosen) else {
             return Ok(self.item_reading.get().filter(|_| chosen.is_none()).cloned());
         };
         let make =
             || Reading::of_items(schema, self.core.settings(), self.core.has_weights(), chosen);
-        self.chosen_readings.get_or_make(keys, make).map(Some)
+        self.chosen_readings.get_or_make(chosen, &Stacks::default(), make).map(Some)
+    }
+
+    /// The same for single steps, which have `stacks` in place of the replay's.
+    pub(super) fn reading_of_steps(
+        &self,
+        chosen: Option<&[String]>,
+        stacks: &Stacks,
+    ) -> Result<Option<Arc<Reading>>> {
+        let Some(schema) = self.schema() else { return Ok(None) };
+        let make = || Reading::of_steps(schema, self.core.settings(), chosen, stacks);
+        self.step_readings.get_or_make(chosen, stacks, make).map(Some)
     }
 
     pub(super) fn saved_settings(&self) -> &Arc<format::Settings> {

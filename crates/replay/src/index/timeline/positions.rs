@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::lane::Lane;
 use super::{LaneId, Span, Timeline};
 use crate::error::Result;
 use crate::id::{PAGE_ROWS, Slot, StepId};
@@ -54,14 +55,32 @@ impl Timeline {
             return lane.end - count;
         }
         let steps_before = lane.steps_added - count;
-        let pages_so_far =
-            lane.pages.partition_point(|&page| self.pages.steps_added_before(page) <= steps_before);
-        let page = lane.pages[pages_so_far - 1];
-        let mut steps = !self.episode_starts.word(page as usize);
-        for _ in self.pages.steps_added_before(page)..steps_before {
-            steps &= steps - 1;
+        let page = self.page_of_step(lane, steps_before);
+        // Each reset row up to the step moves it on by one place.
+        let mut place = steps_before - self.pages.steps_added_before(page);
+        let mut resets = self.episode_starts.word(page as usize);
+        while u64::from(resets.trailing_zeros()) <= place {
+            (resets, place) = (resets & (resets - 1), place + 1);
         }
-        self.lane_and_row(Slot::new(page, steps.trailing_zeros().into())).1
+        self.lane_and_row(Slot::new(page, place)).1
+    }
+
+    /// The page of the held step that the lane got when its `steps_added` was `steps_before`.
+    ///
+    /// A page has at most 64 steps, so the step is at least so many pages from either end of the lane.
+    /// The longer the episodes, the fewer pages that leaves to search.
+    fn page_of_step(&self, lane: &Lane, steps_before: u64) -> u32 {
+        let start_of = |place: usize| self.pages.steps_added_before(lane.pages[place]);
+        let last = lane.pages.len() - 1;
+        let mut low = ((steps_before - start_of(0)) / PAGE_ROWS) as usize;
+        let mut high =
+            last - start_of(last).saturating_sub(steps_before).div_ceil(PAGE_ROWS) as usize;
+        while low < high {
+            let middle = (low + high).div_ceil(2);
+            (low, high) =
+                if start_of(middle) <= steps_before { (middle, high) } else { (low, middle - 1) };
+        }
+        lane.pages[low]
     }
 
     /// The slots of `steps`, in as few spans as there can be.

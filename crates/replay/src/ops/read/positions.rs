@@ -35,7 +35,7 @@ pub(crate) enum Direction {
 pub(crate) struct HeldSteps {
     shared: Arc<Shared>,
     /// `None` if the replay had no spec.
-    read: Option<(Reading, Plan)>,
+    read: Option<(Arc<Reading>, Plan)>,
 }
 
 impl Steps<'_> {
@@ -88,11 +88,10 @@ impl Shared {
         stacks: &Stacks,
     ) -> Result<HeldSteps> {
         stacks.validate()?;
-        let Some(schema) = self.schema() else {
+        let Some(reading) = self.reading_of_steps(keys, stacks)? else {
             steps.find(&Timeline::default())?;
             return Ok(HeldSteps { shared: self.clone(), read: None });
         };
-        let reading = Reading::of_steps(schema, self.core().settings(), keys, stacks)?;
         let permit = self.core().read_permit(&Deadline::new(None))?;
         let mut plans = self
             .core()
