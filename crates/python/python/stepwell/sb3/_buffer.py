@@ -74,6 +74,12 @@ class ReplayBuffer(buffers.ReplayBuffer):
 
         self._action_dtype = self._maybe_cast_dtype(action_space.dtype)
         self._observations = _observation_columns(observation_space, self.obs_shape)
+        #: The same as `add` needs them, with the next observation's column and the environments.
+        self._inputs = [
+            (key, column, f"next/{column}", (n_envs, *shape), dtype)
+            for key, column, shape, dtype in self._observations
+        ]
+        self._no_timeouts = np.zeros(n_envs, bool)
         #: For each column of stacks, the ways to stack its frames that fit all steps so far.
         self._stacks = {
             column: possible_stacks(column, shape, self.frame_stack)
@@ -152,20 +158,18 @@ class ReplayBuffer(buffers.ReplayBuffer):
     ) -> None:
         """Adds one step of every environment."""
         count = self.n_envs
-        if self.handle_timeout_termination:
-            timeout = np.array([info.get("TimeLimit.truncated", False) for info in infos], bool)
-        else:
-            timeout = np.zeros(count, bool)
+        heeded = infos if self.handle_timeout_termination else ()
+        timeouts = [info.get("TimeLimit.truncated", False) for info in heeded]
         steps = {
             "action": np.asarray(action, self._action_dtype).reshape(count, self.action_dim),
             "reward": np.asarray(reward, np.float32).reshape(count),
             "done": np.asarray(done, bool).reshape(count),
-            "timeout": timeout,
+            "timeout": np.array(timeouts, bool) if any(timeouts) else self._no_timeouts,
         }
-        for key, column, shape, dtype in self._observations:
-            for name, values in ((column, obs), (f"next/{column}", next_obs)):
-                own = values if key is None else values[key]
-                steps[name] = np.ascontiguousarray(own, dtype).reshape(count, *shape)
+        for key, column, next_column, shape, dtype in self._inputs:
+            before, after = (obs, next_obs) if key is None else (obs[key], next_obs[key])
+            steps[column] = np.ascontiguousarray(before, dtype).reshape(shape)
+            steps[next_column] = np.ascontiguousarray(after, dtype).reshape(shape)
 
         if self._stacks:
             self._add_frames(steps)
