@@ -3,6 +3,8 @@
 //! The compiler is the environment: it asks about each call, and the reward is the bytes saved.
 //! Start at `learner.rs`, which has the replay, the stream and the returns, and at `search.rs`,
 //! which has the compilers and the checkpoints.
+//!
+//! Most of the gain vanishes at link time. `cargo shrink` makes a linked program smaller.
 
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
@@ -41,6 +43,8 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 const INTERRUPTED: u8 = 130;
 
 /// Shrinks object files below opt-level=z, by learning which calls to inline.
+///
+/// Most of the gain vanishes at link time. `cargo shrink` makes a linked program smaller.
 #[derive(Parser)]
 #[command(name = "inlining")]
 struct Options {
