@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser};
 
@@ -19,7 +20,10 @@ pub(crate) struct Options {
     pub(crate) published: Option<String>,
     /// How long this run searches. Cargo's builds come on top
     #[arg(long, value_name = "N", default_value_t = 150)]
-    pub(crate) seconds: u64,
+    seconds: u64,
+    /// Search for this many links instead, which gives the same result however busy the machine is
+    #[arg(long, value_name = "N", conflicts_with = "seconds")]
+    links: Option<usize>,
     /// Where the results go. A run on the same program goes on from the last one there
     /// [default: target/shrink/NAME]
     #[arg(long, value_name = "DIR")]
@@ -38,6 +42,13 @@ pub(crate) struct Options {
     pub(crate) fixed_order: bool,
     #[command(flatten)]
     pub(crate) build: BuildOptions,
+}
+
+/// How much one run may search.
+#[derive(Clone, Copy)]
+pub(crate) enum Budget {
+    Time(Duration),
+    Links(usize),
 }
 
 /// What cargo builds, and how.
@@ -109,6 +120,10 @@ impl Options {
             args.remove(1);
         }
         Self::parse_from(args)
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        self.links.map_or(Budget::Time(Duration::from_secs(self.seconds)), Budget::Links)
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use indicatif::{HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::options::Budget;
 use crate::report::{Point, Report, percent};
 
 /// Shows `message` until it is dropped. A log, which cannot show progress, gets it as a line.
@@ -14,9 +15,13 @@ pub(crate) fn spinner(message: String) -> ProgressBar {
     start(spinner, "{spinner} {msg} ({elapsed})", message)
 }
 
-pub(crate) fn search_bar(budget: Duration) -> ProgressBar {
-    let bar = ProgressBar::new(budget.as_secs());
-    start(bar, "{bar:30} {pos}/{len} s  {wide_msg}", "Searching".into())
+/// A bar that is as long as `budget`, in its unit.
+pub(crate) fn search_bar(budget: Budget) -> ProgressBar {
+    let (length, template) = match budget {
+        Budget::Time(time) => (time.as_secs(), "{bar:30} {pos}/{len} s  {wide_msg}"),
+        Budget::Links(links) => (links as u64, "{bar:30} {pos}/{len} links  {wide_msg}"),
+    };
+    start(ProgressBar::new(length), template, "Searching".into())
 }
 
 fn start(bar: ProgressBar, template: &str, message: String) -> ProgressBar {

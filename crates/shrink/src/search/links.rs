@@ -1,4 +1,4 @@
-//! Runs links side by side, and keeps the search's clock.
+//! Runs links side by side, and keeps the search within its budget.
 
 use std::collections::BTreeMap;
 use std::thread;
@@ -10,7 +10,7 @@ use stepwell::compile_runner::Error;
 use stepwell::compile_runner::reward::{Collector, Job, Pool};
 
 use crate::link::{Link, Measurement};
-use crate::options::Options;
+use crate::options::{Budget, Options};
 use crate::recipe::Recipe;
 use crate::report::Point;
 use crate::{cargo, terminal};
@@ -26,10 +26,12 @@ pub(super) struct Links<'a> {
     is_interrupted: &'a dyn Fn() -> bool,
     bar: ProgressBar,
     started: Instant,
-    budget: Duration,
+    budget: Budget,
     /// How long one link takes while every worker is busy, once that is known.
     pace: Option<Duration>,
-    earlier_seconds: f64,
+    /// Where the earlier runs stopped.
+    earlier: Point,
+    /// The links of this run that have ended.
     count: usize,
 }
 
@@ -42,7 +44,7 @@ impl<'a> Links<'a> {
         is_interrupted: &'a dyn Fn() -> bool,
     ) -> Result<Self> {
         let workers = options.jobs.map_or_else(thread::available_parallelism, Ok)?.get();
-        let budget = Duration::from_secs(options.seconds);
+        let budget = options.budget();
         let collector = Collector::new(link.clone()).supervisor(cargo::patient_supervisor());
         let earlier_turns = earlier.links.div_ceil(workers) as u32;
         Ok(Self {
@@ -52,8 +54,8 @@ impl<'a> Links<'a> {
             started: Instant::now(),
             budget,
             pace: Duration::from_secs_f64(earlier.seconds).checked_div(earlier_turns),
-            earlier_seconds: earlier.seconds,
-            count: earlier.links,
+            earlier,
+            count: 0,
         })
     }
 
@@ -67,19 +69,27 @@ impl<'a> Links<'a> {
 
     /// The point in the search's history at which the smallest program has `size`.
     pub(super) fn now(&self, size: u64) -> Point {
-        let seconds = self.earlier_seconds + self.started.elapsed().as_secs_f64();
-        Point { seconds, links: self.count, size }
+        let seconds = self.earlier.seconds + self.started.elapsed().as_secs_f64();
+        Point { seconds, links: self.earlier.links + self.count, size }
     }
 
     /// The part of the budget that is used, from 0 to 1 and beyond.
     pub(super) fn spent(&self) -> f64 {
-        self.started.elapsed().div_duration_f64(self.budget)
+        match self.budget {
+            Budget::Time(time) => self.started.elapsed().div_duration_f64(time),
+            Budget::Links(links) => self.count as f64 / links as f64,
+        }
     }
 
-    /// How many more links each worker has time for.
+    /// How many more links each worker may run.
     pub(super) fn turns_left(&self) -> usize {
-        let left = self.budget.saturating_sub(self.started.elapsed());
-        self.pace.map_or(0, |pace| left.div_duration_f64(pace).round() as usize)
+        match self.budget {
+            Budget::Time(time) => {
+                let left = time.saturating_sub(self.started.elapsed());
+                self.pace.map_or(0, |pace| left.div_duration_f64(pace).round() as usize)
+            }
+            Budget::Links(links) => links.saturating_sub(self.count).div_ceil(self.workers()),
+        }
     }
 
     /// Links each recipe, and gives the outcomes in their order. Only Ctrl-C fails them all.
@@ -98,9 +108,13 @@ impl<'a> Links<'a> {
             if self.pace.is_some_and(|pace| last_ended.elapsed() > pace * PATIENCE.0 + PATIENCE.1) {
                 self.pool.cancel_pending();
             }
-            self.bar.set_position(self.started.elapsed().as_secs());
+            self.bar.set_position(match self.budget {
+                Budget::Time(_) => self.started.elapsed().as_secs(),
+                Budget::Links(_) => self.count as u64,
+            });
             if let Some(finished) = self.pool.recv_timeout(TICK) {
                 last_ended = Instant::now();
+                self.count += 1;
                 let outcome = match finished.result {
                     Ok(linked) => Ok(rmp_serde::from_slice(&linked.artifact.unwrap_or_default())?),
                     Err(Error::Cancelled) => Err(anyhow!("it takes too long")),
@@ -109,7 +123,6 @@ impl<'a> Links<'a> {
                 outcomes.insert(finished.id, outcome);
             }
         }
-        self.count += recipes.len();
         if self.pace.is_none() || outcomes.values().all(Result::is_ok) {
             self.pace = Some(started.elapsed() / recipes.len().div_ceil(self.workers()) as u32);
         }

@@ -33,7 +33,7 @@ use crate::program::Sizes;
 use crate::recipe::{Change, Flags, Recipe, RulesFile};
 use crate::report::{Point, percent};
 
-/// The part of a run's time after which no more flags are tried, if rules can be.
+/// The part of a run's budget after which no more flags are tried, if rules can be.
 const FLAGS_SHARE: f64 = 1.0 / 6.0;
 /// Fewer links to a round spend more on confirming; more leave more winners to spoil each other.
 const ROUND_LINKS: usize = 6;
@@ -113,7 +113,7 @@ impl<'a> Search<'a> {
         Ok(search)
     }
 
-    /// Searches until the time is up or nothing is left to try. Calls `record` after each checkpoint.
+    /// Searches until the budget is spent or nothing is left to try. Calls `record` after each checkpoint.
     pub(crate) fn run(mut self, mut record: impl FnMut(&Summary) -> Result<()>) -> Result<()> {
         loop {
             self.save()?;

@@ -106,6 +106,19 @@ fn rules_are_found_across_a_kill_and_outlast_a_new_version() {
 }
 
 #[test]
+fn a_budget_of_links_is_spent_and_gives_the_same_rules_again() {
+    let project = project();
+    let search = || {
+        assert_says(&succeeds(&mut project.shrink(&["--links=5"])), "\n5 links in");
+        fs::remove_dir_all(project.out().join("checkpoints")).unwrap();
+        let report = project.report().unwrap();
+        assert!(report.rule_count > 0, "{report:?}");
+        fs::read_to_string(report.rules.unwrap()).unwrap()
+    };
+    assert_eq!(search(), search());
+}
+
+#[test]
 fn ctrl_c_keeps_the_best_so_far_and_a_second_run_is_kept_out() {
     let project = project();
     let running = start(&project, |_| true);
