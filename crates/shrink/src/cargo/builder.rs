@@ -10,12 +10,12 @@ use serde::Deserialize;
 use stepwell::compile_runner::OutputDirectory;
 
 use super::driver::Driver;
-use super::{Project, Toolchain};
+use super::{Project, Toolchain, room};
 use crate::options::BuildOptions;
 use crate::program::Program;
 use crate::terminal;
 
-/// Has a linker write its output despite errors, such as that it is too large.
+/// Has a linker write its output despite errors, such as sections that overlap in a program too large.
 pub(crate) const IGNORE_ERRORS: &str = "--noinhibit-exec";
 
 pub(crate) struct Builder<'a> {
@@ -59,8 +59,10 @@ impl<'a> Builder<'a> {
         if overflows {
             eprintln!("The baseline is too large for its linker script. It is measured anyway.");
             builder.baseline_fits = false;
-            command.extend(builder.driver.rustc_args(&[IGNORE_ERRORS.into()]));
-            built = builder.build("the baseline", &command);
+            let archive = builder.side_file("baseline.tar");
+            built = builder
+                .build_to_measure("the baseline", &command, &archive)
+                .map(|(program, _)| program);
         }
         Ok((builder, built?))
     }
@@ -118,6 +120,24 @@ impl<'a> Builder<'a> {
         let last = messages.lines().rev().find_map(|line| serde_json::from_str::<Built>(line).ok());
         let path = last.and_then(|built| built.executable.or(built.filenames.into_iter().next()));
         Program::read(&path.context("cargo did not say what it built")?)
+    }
+
+    /// Like [`Self::build`], but a program that is too large for its linker script gets more room.
+    /// lld copies the link's inputs to `archive`. Also returns the linker's options that gave the room.
+    pub(crate) fn build_to_measure(
+        &self,
+        what: &str,
+        command: &[String],
+        archive: &Path,
+    ) -> Result<(Program, Vec<String>)> {
+        let with = |options: &[String]| [command, &self.driver.rustc_args(options)].concat();
+        let built = self.build(what, &with(&[format!("--reproduce={}", archive.display())]));
+        if !built.as_ref().is_err_and(is_overflow) {
+            return Ok((built?, Vec::new()));
+        }
+        let mut room = room::linker_options(archive).context("cannot read the linker scripts")?;
+        room.push(IGNORE_ERRORS.into());
+        Ok((self.build(&format!("{what}, with more memory"), &with(&room))?, room))
     }
 
     fn baseline_settings(&self) -> Vec<&'static str> {

@@ -4,6 +4,7 @@ mod builder;
 mod driver;
 mod project;
 mod published;
+mod room;
 mod toolchain;
 
 use std::process::Command;

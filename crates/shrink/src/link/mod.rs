@@ -46,11 +46,10 @@ impl Link {
         let archive = builder.side_file("link.tar");
         let mut options = Vec::from(UNOPTIMISED.map(String::from));
         options.extend(is_elf.then(|| IGNORE_ERRORS.into()));
-        options.push(format!("--reproduce={}", archive.display()));
         let mut command = builder.command_with(&options);
         command.push("-Cstrip=none".into());
-        let unoptimised = builder
-            .build("the program for the linker to optimise", &command)
+        let (unoptimised, room) = builder
+            .build_to_measure("the program for the linker to optimise", &command, &archive)
             .context("the toolchain's own linker, rust-lld, cannot be driven in this project")?;
         // It stands where the result will, and nobody should ship it.
         fs::remove_file(unoptimised.path())?;
@@ -66,9 +65,8 @@ impl Link {
         let directory = unpack(&archive, &output.path("link"))
             .with_context(|| format!("cannot unpack the captured link, {}", archive.display()))?;
         let arguments = fs::read_to_string(directory.join(ARGUMENTS))?;
-        let is_for_capture_only = |argument: &&str| {
-            UNOPTIMISED.contains(argument) || *argument == IGNORE_ERRORS && builder.baseline_fits()
-        };
+        let is_for_capture_only =
+            |argument: &&str| UNOPTIMISED.contains(argument) || *argument == IGNORE_ERRORS;
         let arguments = Vec::from_iter(arguments.lines().filter(|it| !is_for_capture_only(it)));
         fs::write(directory.join(ARGUMENTS), arguments.join("\n"))?;
 
@@ -81,6 +79,7 @@ impl Link {
         let module = Module::new(builder.project().name(), ["-flavor", flavor])
             .with_args([&format!("@{ARGUMENTS}"), "--threads=1", "--strip-debug"])
             .with_args([format!("-L./{}", former_directory.display())])
+            .with_args(room)
             .with_args(REMARKS)
             .with_directory(directory);
         let (baseline, functions) = (Arc::new(baseline), Arc::new(functions));

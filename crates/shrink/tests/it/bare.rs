@@ -168,3 +168,14 @@ fn a_linker_script_includes_one_from_the_root_of_the_project() {
     let symbols = succeeds(Command::new("nm").arg(project.report().unwrap().artifact));
     assert_says(&symbols, "1234 A flash_size");
 }
+
+#[test]
+fn a_program_too_large_for_its_linker_script_is_searched_all_the_same() {
+    let project = project();
+    project.write("link.x", "INCLUDE memory.x\nSECTIONS { .text : { *(.text .text.*) } > FLASH }");
+    project.write("memory.x", "MEMORY { FLASH (rwx) : ORIGIN = 0, LENGTH = 1K }");
+    let printed = fails(&mut project.shrink(&["--links=5", "--", "-Clink-arg=-Wl,-T,link.x"]));
+    assert_says(&printed, "the smallest program so far is still too large");
+    let report = project.report().unwrap();
+    assert!(!report.verified && report.best_size < report.default_size, "{report:?}");
+}
