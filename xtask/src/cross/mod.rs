@@ -22,6 +22,12 @@ const NOT_UNDER_QEMU: [&str; 4] = [
     "memory::extra_memory",
     "memory::running_out_of_memory",
 ];
+const NOT_UNDER_WINE: [&str; 2] = [
+    // It aborts when it unwinds on one of the stacks that loom makes.
+    "mem::log_model",
+    // Wine 8 cannot rename over an open file, as Windows 10 can.
+    "single_file::a_reader_keeps_the_file",
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -47,6 +53,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let mut test = cargo(["test", "--locked", "--tests", "--no-fail-fast", "-Zbuild-std"]);
         test.args(PORTABLE.map(|name| format!("--package=stepwell-{name}")));
         test.env("RUSTC_BOOTSTRAP", "1").env("PROPTEST_CASES", "30");
+        // In the usual folder, `RUSTC_BOOTSTRAP` would have every macro built again, here and after.
+        shell::build_in(&mut test, &shell::target().join("cross"));
         match platform {
             Platform::Aarch64 => under_qemu(&mut test)?,
             Platform::Windows => under_wine(&mut test, &library)?,
@@ -101,6 +109,7 @@ fn under_wine(test: &mut Command, library: &Path) -> Result<()> {
     let folder = serde_json::to_string(&folder)?;
     test.args(["--target", WINDOWS]).envs(settings);
     test.arg(format!("--config=target.{WINDOWS}.rustflags=['-L', {folder}]"));
-    test.arg(format!("--config=target.{WINDOWS}.runner='wine'")).arg("--");
+    test.arg(format!("--config=target.{WINDOWS}.runner='wine'"));
+    test.arg("--").args(NOT_UNDER_WINE.map(|name| format!("--skip={name}")));
     Ok(())
 }

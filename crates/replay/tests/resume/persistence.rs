@@ -167,7 +167,8 @@ fn a_failure_at_any_point_of_a_save_leaves_one_state_or_the_other() -> Result {
         while fail_second_save(store, failing)? {
             failing += 1;
         }
-        assert!(failing > 8);
+        // Windows syncs no directories.
+        assert!(failing > if cfg!(windows) { 6 } else { 8 });
     }
     Ok(())
 }

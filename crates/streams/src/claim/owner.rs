@@ -23,7 +23,9 @@ pub(crate) struct Owner {
 impl Owner {
     pub(super) fn this_process(file: &File) -> Self {
         let word = |text: io::Result<String>| {
-            text.unwrap_or_default().split_whitespace().next().unwrap_or(UNKNOWN).to_owned()
+            // Only Linux's `/proc` is about this process. Under Wine it is the host's.
+            let text = text.ok().filter(|_| cfg!(target_os = "linux")).unwrap_or_default();
+            text.split_whitespace().next().unwrap_or(UNKNOWN).to_owned()
         };
         let pid_namespace = fs::read_link("/proc/self/ns/pid");
         Self {
