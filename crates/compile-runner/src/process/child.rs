@@ -70,7 +70,7 @@ impl Child {
             lifeline: Some(lifeline),
             process,
         };
-        attached.map_err(|error| Error::io("tie a child to this process", error))?;
+        attached.map_err(|error| child_error("tie a child to this process", error))?;
         tracing::debug!(pid = child.id(), command = child.command, "started");
         Ok(child)
     }
@@ -222,9 +222,13 @@ fn spawn_error(command: &Command, error: io::Error) -> Error {
 }
 
 fn wait_error(error: impl Into<io::Error>) -> Error {
-    let error = error.into();
-    if Errno::from_io_error(&error) != Some(Errno::CHILD) {
-        return Error::io("wait for a child", error);
+    child_error("wait for a child", error.into())
+}
+
+/// A child stays until it is reaped here. So if the system does not know it, something else has reaped it.
+fn child_error(action: &str, error: io::Error) -> Error {
+    if !matches!(Errno::from_io_error(&error), Some(Errno::CHILD | Errno::SRCH)) {
+        return Error::io(action, error);
     }
     let action = "get a child's exit status, because SIGCHLD is ignored or other code has reaped it \
                   (set SIGCHLD back to SIG_DFL in this process, and wait for no child but your own)";

@@ -68,7 +68,13 @@ fn an_ignored_sigchld_is_named_with_its_fix() {
     isolated("leftovers::an_ignored_sigchld_is_named_with_its_fix", &[], || {
         // SAFETY: no handler is installed, and this test has its process to itself.
         unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
-        assert_says(Supervisor::new().run(&mut sh("true")).unwrap_err(), &["SIGCHLD", "SIG_DFL"]);
+        // The child may vanish before or after it is tied to this process.
+        for _ in 0..50 {
+            assert_says(
+                Supervisor::new().run(&mut sh("true")).unwrap_err(),
+                &["SIGCHLD", "SIG_DFL"],
+            );
+        }
     });
 }
 
