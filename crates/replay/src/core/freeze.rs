@@ -29,6 +29,7 @@ impl Core {
             has_reset_rows: schema.is_some_and(Schema::shares_observations),
             windowing: self.settings.windowing().saved(),
             capacity_bytes: self.settings.capacity_bytes(),
+            memory_budget: self.settings.memory_budget(),
             step_priorities: self
                 .settings
                 .choices()

@@ -227,6 +227,7 @@ impl<'a> Restore<'a> {
         let peak_rows = state.store.peak_rows(0);
         state.store.reset_peak_rows(peak_rows);
         state.index.finish_restore(self.saved, peak_rows < self.saved.peak_rows)?;
+        let is_counted_as_saved = state.index.is_counted_as_saved(self.saved);
         drop(state);
         let (Some(mut turn), Some(budget), false) = (
             self.core.storage.spill_turn(),
@@ -235,8 +236,13 @@ impl<'a> Restore<'a> {
         ) else {
             return Ok(());
         };
-        // The reserve may be used, so that a replay that was saved at the limit of its budget comes back.
+        // A replay that was saved at the limit of its budget comes back. It may use the reserve, and with the
+        // budget that it had even more: a new writer is never refused, so it can take a replay past that.
         let needed = self.core.spill_to_make_room(&mut turn, 0)?;
-        if needed > budget { Err(Budget::new(budget).refusal(needed)) } else { Ok(()) }
+        let had_no_more = self.saved.memory_budget.is_some_and(|saved| saved <= budget);
+        if needed <= budget || (had_no_more && is_counted_as_saved) {
+            return Ok(());
+        }
+        Err(Budget::new(budget).refusal(needed))
     }
 }

@@ -31,6 +31,9 @@ pub(crate) struct Metadata {
     pub has_reset_rows: bool,
     pub windowing: Windowing,
     pub capacity_bytes: Option<usize>,
+    /// The budget in memory, whether it evicts or spills.
+    #[serde(default)]
+    pub memory_budget: Option<usize>,
     pub step_priorities: Option<StepPriorities>,
     pub selector: String,
     pub limiter: Option<Limiter>,

@@ -112,6 +112,7 @@ impl Metadata {
             has_reset_rows: self.lead_rows,
             windowing: self.cutting,
             capacity_bytes: self.capacity_bytes,
+            memory_budget: None,
             step_priorities: self.step_priorities,
             selector: self.selector,
             limiter: self.limiter,

@@ -5,7 +5,7 @@ use std::fs;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use stepwell_replay::{
-    Autoreset, Builder, Capacity, Error, Fifo, Prioritized, Replay, Tensor, batch,
+    Autoreset, Builder, Capacity, Error, Fifo, Prioritized, Replay, SavedReplay, Tensor, batch,
 };
 use stepwell_streams::Checkpoints;
 
@@ -168,5 +168,36 @@ fn a_save_never_vouches_for_a_changed_file_of_an_updatable_key() -> Outcome {
     assert_error(save(&mut checkpoints, &replay), "not as it was written");
     let oldest = replay.positions().get(&[0])?.get("step_id")?.clone();
     assert_error(replay.update(&oldest, &batch! { "state" => [1u32] }), "not as it was written");
+    Ok(())
+}
+
+#[test]
+fn a_replay_that_new_writers_took_past_its_budget_comes_back() -> Outcome {
+    let directory = tempfile::tempdir()?;
+    let builder = |budget| Replay::builder().spill(directory.path().join("spill"), budget);
+    let replay = builder(200_000).build()?;
+    replay.writer().add_many(&batch! { "x" => [1u32, 2, 3] })?;
+    let _idle = replay.vector_writer(1000, Autoreset::Disabled);
+
+    let file = directory.path().join("file");
+    replay.save(&file)?;
+    assert_eq!(Replay::load(&file)?.len(), 3);
+    let smaller = builder(150_000).load(&SavedReplay::open(&file)?);
+    assert!(matches!(smaller, Err(Error::Budget { .. })));
+    Ok(())
+}
+
+#[test]
+fn chunks_that_environments_shared_can_be_compressed_and_saved_again() -> Outcome {
+    let directory = tempfile::tempdir()?;
+    let (raw, compressed) = (directory.path().join("raw"), directory.path().join("compressed"));
+    let replay = Replay::builder().build()?;
+    let images = batch! { "image" => Tensor::from_vec(&[16, 128], vec![7u8; 16 * 128])? };
+    replay.vector_writer(16, Autoreset::Disabled).add(&images)?;
+    replay.save(&raw)?;
+
+    Replay::builder().compress(["image"]).load(&SavedReplay::open(&raw)?)?.save(&compressed)?;
+    let batch = Replay::load(&compressed)?.sample(16)?;
+    assert_eq!(batch.get("image")?, images.get("image")?);
     Ok(())
 }

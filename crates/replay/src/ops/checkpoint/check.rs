@@ -92,7 +92,8 @@ fn chunk_fits(saved: &Metadata, chunk: &Chunk) -> bool {
         let ends = || std::iter::once(0).chain(segment.pieces.iter().map(|piece| piece.0));
         ends().is_sorted_by(|a, b| a < b)
             && ends().next_back() == Some(chunk.rows)
-            && (!is_shared || segment.codec == Codec::Raw)
+            // Environments stage their rows out of order, which only raw ones allow.
+            && (!(is_shared && chunk.open) || segment.codec == Codec::Raw)
     };
     saved.spec.is_some()
         && are_writers(saved, (chunk.writer, chunk.environments))

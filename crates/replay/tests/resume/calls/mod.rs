@@ -95,9 +95,16 @@ fn check(setup: &Setup, calls: &[Call]) -> Result {
     Ok(())
 }
 
+/// `PROPTEST_RNG_SEED` sets another.
+fn seed() -> RngSeed {
+    Some(ProptestConfig::default().rng_seed)
+        .filter(|&seed| seed != RngSeed::Random)
+        .unwrap_or(RngSeed::Fixed(0))
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(0),
+        rng_seed: seed(),
         failure_persistence: None,
         ..ProptestConfig::default()
     })]
