@@ -113,7 +113,7 @@ def test_what_pickles_and_what_does_not():
     for copied in (copy.deepcopy(agent), pickle.loads(pickle.dumps(agent))):
         assert type(copied) is Agent and copied.me is copied
     for other in (agent.writer(), agent.vector_writer(2, "Disabled"), agent.sampler(1)):
-        with pytest.raises(TypeError, match="make a new one"):
+        with pytest.raises(TypeError, match="cannot be pickled or copied"):
             copy.deepcopy(other)
     with pytest.warns(sw.UsageWarning, match="gets a copy"):
         sent = multiprocessing.reduction.ForkingPickler.dumps(filled())

@@ -103,6 +103,8 @@ def local_path(path: object, name: str = "directory") -> str:
 
 def whole(number: float, name: str) -> int:
     """A count, which may be written as `1e6`."""
+    if type(number) is int and 0 <= number < 2**64:
+        return number  # `torch.compile` cannot trace into the native module.
     if isinstance(number, bool | str):
         raise ValueError(f"`{name}`: expected a whole number of 0 or more, got {number!r}")  # noqa: TRY004
     return whole_number(number, name)
