@@ -11,6 +11,9 @@ use crate::index::Span;
 use crate::mem;
 use crate::sync::Deadline;
 
+/// About what the lists take that lead from a transition's id to its rows.
+const PLAN_BYTES_PER_ITEM: usize = 96;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Request {
     pub items: usize,
@@ -50,6 +53,7 @@ impl Core {
         lookup: &Lookup,
         deadline: &Deadline,
     ) -> Result<Option<Plan>> {
+        mem::expect_temporary_lists(request.items * PLAN_BYTES_PER_ITEM);
         let permit = self.read_permit(deadline)?;
         let mut locked = self.lock();
         let state = &mut *locked;

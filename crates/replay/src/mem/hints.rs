@@ -1,4 +1,4 @@
-//! Hints to the processor and to the scheduler. None changes a result.
+//! Hints to the processor, the scheduler and the allocator. None changes a result.
 #![allow(unsafe_code)]
 
 /// Asks the processor to start loading the cache line at `address`, which may be any address.
@@ -30,4 +30,19 @@ pub(crate) fn stay_in_background() {
 #[inline(always)]
 pub(crate) fn prefetch_start(bytes: &[u8]) {
     bytes.chunks(64).take(16).for_each(|line| prefetch(line.as_ptr()));
+}
+
+/// Tells the allocator that `bytes` are about to be taken in several lists and freed again, as they will be often.
+///
+/// glibc returns free memory to the system once that is twice the largest block that it has seen freed (see
+/// `mallopt`). Every use would then fault its pages in anew. So it is shown one block of the whole size.
+#[inline]
+pub(crate) fn expect_temporary_lists(bytes: usize) {
+    /// glibc always keeps this much.
+    const KEPT: usize = 128 << 10;
+    if cfg!(target_env = "gnu") && bytes > KEPT {
+        let mut block = Vec::<u8>::new();
+        _ = block.try_reserve_exact(bytes);
+        std::hint::black_box(block);
+    }
 }

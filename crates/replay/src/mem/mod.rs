@@ -18,7 +18,7 @@ use std::sync::atomic::AtomicUsize;
 
 pub(crate) use bits::Bits;
 pub(crate) use frozen::{Frozen, Section};
-pub(crate) use hints::{prefetch, prefetch_start, stay_in_background};
+pub(crate) use hints::{expect_temporary_lists, prefetch, prefetch_start, stay_in_background};
 pub(crate) use log::{Appender, Log};
 pub(crate) use pool::{Block, Pool, SlabSizes};
 pub(crate) use ragged::{Ragged, RowEnds, decode_strings};

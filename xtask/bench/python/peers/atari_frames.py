@@ -18,6 +18,7 @@ FRAMES = 5000
 
 
 def record(game: str) -> bytes:
+    ALEInterface.setLoggerMode(LoggerMode.Error)
     emulator = ALEInterface()
     emulator.setInt("random_seed", 1)
     rom = roms.get_rom_path(game)
@@ -39,7 +40,6 @@ def record(game: str) -> bytes:
 
 
 def main(folder: Path) -> None:
-    ALEInterface.setLoggerMode(LoggerMode.Error)
     folder.mkdir(parents=True, exist_ok=True)
     for game in GAMES + OTHER_GAMES:
         path = folder / f"{game}.u8"

@@ -22,6 +22,9 @@ use crate::error::Result;
 use crate::id::{Location, PAGE_ROWS, Run, Slot};
 use crate::mem;
 
+/// So many are asked for before the first is read, so that their cache misses overlap.
+const LOCATIONS_FETCHED_AT_ONCE: usize = 256;
+
 /// Consecutive slots of one page, or padding.
 #[derive(Clone, Copy)]
 pub(crate) struct Span {
@@ -244,12 +247,21 @@ impl Timeline {
     pub(crate) fn runs(&self, spans: &[Span]) -> Result<Vec<Run>> {
         let run_at = |Location { chunk, row }, len| Run { chunk, row, len };
         if are_single_rows(spans) {
-            return mem::collect(spans.iter().map(|span| run_at(self.location(span.first), 1)));
+            let mut runs = mem::with_capacity(spans.len())?;
+            for spans in spans.chunks(LOCATIONS_FETCHED_AT_ONCE) {
+                for span in spans {
+                    self.pages
+                        .listed_locations(span.first)
+                        .inspect(|own| mem::prefetch(own.as_ptr()));
+                }
+                runs.extend(spans.iter().map(|span| run_at(self.location(span.first), 1)));
+            }
+            return Ok(runs);
         }
         let mut runs: Vec<Run> = mem::with_capacity(spans.len())?;
-        let push = |runs: &mut Vec<Run>, location: Location, len, may_continue: bool| {
+        let push = |runs: &mut Vec<Run>, location: Location, len| {
             let run = run_at(location, len);
-            match runs.last_mut().filter(|_| may_continue) {
+            match runs.last_mut() {
                 Some(last) if (last.chunk, last.row + last.len) == (run.chunk, run.row) => {
                     last.len += len;
                     Ok(())
@@ -262,13 +274,12 @@ impl Timeline {
                 mem::push(&mut runs, Run::padding(span.len))?;
                 continue;
             };
-            let continues = first.place_in_page() == 0;
             let Some(locations) = self.pages.listed_locations(first) else {
-                push(&mut runs, self.location(first), span.len, continues)?;
+                push(&mut runs, self.location(first), span.len)?;
                 continue;
             };
-            for (place, &location) in locations[..span.len()].iter().enumerate() {
-                push(&mut runs, location, 1, continues || place > 0)?;
+            for &location in &locations[..span.len()] {
+                push(&mut runs, location, 1)?;
             }
         }
         Ok(runs)
