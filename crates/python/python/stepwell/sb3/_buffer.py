@@ -161,15 +161,15 @@ class ReplayBuffer(buffers.ReplayBuffer):
         heeded = infos if self.handle_timeout_termination else ()
         timeouts = [info.get("TimeLimit.truncated", False) for info in heeded]
         steps = {
-            "action": np.asarray(action, self._action_dtype).reshape(count, self.action_dim),
-            "reward": np.asarray(reward, np.float32).reshape(count),
-            "done": np.asarray(done, bool).reshape(count),
+            "action": _shaped(action, self._action_dtype, (count, self.action_dim)),
+            "reward": _shaped(reward, np.float32, (count,)),
+            "done": _shaped(done, bool, (count,)),
             "timeout": np.array(timeouts, bool) if any(timeouts) else self._no_timeouts,
         }
         for key, column, next_column, shape, dtype in self._inputs:
             before, after = (obs, next_obs) if key is None else (obs[key], next_obs[key])
-            steps[column] = np.ascontiguousarray(before, dtype).reshape(shape)
-            steps[next_column] = np.ascontiguousarray(after, dtype).reshape(shape)
+            steps[column] = _shaped(before, dtype, shape)
+            steps[next_column] = _shaped(after, dtype, shape)
 
         if self._stacks:
             self._add_frames(steps)
@@ -289,3 +289,9 @@ def _refuse(arguments: dict[str, object]) -> None:
         )
     if arguments:
         raise TypeError(f"`stepwell.sb3.ReplayBuffer` has no argument `{min(arguments)}`")
+
+
+def _shaped(values: Any, dtype: Any, shape: tuple[int, ...]) -> Array:
+    """`values` as a contiguous array. Most have the shape already, and a `reshape` is not free."""
+    array = np.ascontiguousarray(values, dtype)
+    return array if array.shape == shape else array.reshape(shape)
