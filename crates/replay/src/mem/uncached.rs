@@ -25,26 +25,37 @@ fn by_lines(target: &mut [u8], source: &[u8]) {
         __m128i, _MM_HINT_T0, _mm_loadu_si128, _mm_prefetch, _mm_sfence, _mm_stream_si128,
     };
     const LINE: usize = 64;
-    const AHEAD: usize = 2048;
+    const AHEAD: isize = 2048;
+    const PAGE: usize = 4096;
 
     assert_eq!(target.len(), source.len());
+    // A load waits for an earlier store to the same place in any page, and these stores are slow to land. Going
+    // forward, every load would wait where the target lies a little further into its page, as NumPy's arrays do.
+    let lead = target.as_ptr().addr().wrapping_sub(source.as_ptr().addr()) % PAGE;
+    let goes_backward = (1..2 * LINE).contains(&lead);
     let skip = target.as_ptr().addr().wrapping_neg() % LINE;
     let ((head, target), (first, source)) = (target.split_at_mut(skip), source.split_at(skip));
     let ((lines, tail), (middle, last)) =
         (target.as_chunks_mut::<LINE>(), source.as_chunks::<LINE>());
-    // SAFETY: every x86-64 processor has these instructions, and a prefetch never faults. Each load
-    // and store lies in its line, and the target's lines are aligned. The fence orders the stores
-    // before any later access to them, by this thread or by one that it publishes them to.
-    unsafe {
-        for (to, from) in lines.iter_mut().zip(middle) {
-            _mm_prefetch::<_MM_HINT_T0>(from.as_ptr().wrapping_add(AHEAD).cast());
-            let (to, from) = (to.as_mut_ptr().cast::<__m128i>(), from.as_ptr().cast::<__m128i>());
-            for part in 0..LINE / size_of::<__m128i>() {
-                _mm_stream_si128(to.add(part), _mm_loadu_si128(from.add(part)));
-            }
+    let copy_line = |to: &mut [u8; LINE], from: &[u8; LINE], ahead: isize| {
+        let (to, from) = (to.as_mut_ptr().cast::<__m128i>(), from.as_ptr().cast::<__m128i>());
+        // SAFETY: every x86-64 processor has these instructions, and a prefetch never faults. Each load
+        // and store lies in its line, and the target's lines are aligned. The fence below orders the stores
+        // before any later access to them, by this thread or by one that it publishes them to.
+        unsafe {
+            _mm_prefetch::<_MM_HINT_T0>(from.wrapping_byte_offset(ahead).cast());
+            let parts = [0, 1, 2, 3].map(|part| (to.add(part), _mm_loadu_si128(from.add(part))));
+            parts.into_iter().for_each(|(to, part)| _mm_stream_si128(to, part));
         }
-        _mm_sfence();
+    };
+    let pairs = lines.iter_mut().zip(middle);
+    if goes_backward {
+        pairs.rev().for_each(|(to, from)| copy_line(to, from, -AHEAD));
+    } else {
+        pairs.for_each(|(to, from)| copy_line(to, from, AHEAD));
     }
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { _mm_sfence() };
     head.copy_from_slice(first);
     tail.copy_from_slice(last);
 }
@@ -64,6 +75,16 @@ mod tests {
                 copy(&mut target[start..][..len], source);
                 assert!(target == expected, "{len} bytes at {start}");
             }
+        }
+    }
+
+    #[test]
+    fn a_target_a_little_further_into_its_page_is_copied_whole() {
+        for lead in 0..200 {
+            let mut bytes = Vec::from_iter((0..8192).map(|at| (at % 251) as u8));
+            let (source, target) = bytes.split_at_mut(4096 + lead);
+            copy(&mut target[..3000], &source[..3000]);
+            assert!(target[..3000] == source[..3000], "{lead} bytes further");
         }
     }
 }
