@@ -79,9 +79,15 @@ pub(super) struct Lane {
 }
 
 impl Lane {
+    /// The place among `pages` of the one that holds `row`.
+    #[inline(always)]
+    fn place_of_page_with(&self, row: u64) -> usize {
+        (row / PAGE_ROWS - self.oldest_row / PAGE_ROWS) as usize
+    }
+
     #[inline(always)]
     pub(super) fn slot(&self, row: u64) -> Slot {
-        let page = match (row / PAGE_ROWS - self.oldest_row / PAGE_ROWS) as usize {
+        let page = match self.place_of_page_with(row) {
             0 => self.oldest_page,
             place if place + 1 == self.pages.len() => self.newest_page,
             place => self.pages[place],
@@ -92,8 +98,7 @@ impl Lane {
     /// Asks for what [`Self::slot`] reads for `row` and its neighbours.
     #[inline(always)]
     pub(super) fn prefetch_slot(&self, row: u64) {
-        let place = (row / PAGE_ROWS - self.oldest_row / PAGE_ROWS) as usize;
-        self.pages.get(place).inspect(|&page| prefetch(page));
+        self.pages.get(self.place_of_page_with(row)).inspect(|&page| prefetch(page));
     }
 
     #[inline(always)]

@@ -135,20 +135,15 @@ impl Timeline {
                 mem::push(&mut spans, Span::padding(u64::from(anchors.len) * per_anchor))?;
                 continue;
             };
+            let page = anchors.first.page() as u32;
             for row in first_row..first_row + u64::from(anchors.len) {
-                let page = anchors.first.page() as u32;
-                if self.is_plain_stretch(
-                    lane,
-                    page,
-                    row as i64 + lowest.min(0)..row as i64 + highest.max(0) + 1,
-                ) {
-                    for range in offsets {
-                        let first = Slot::new(page, row.wrapping_add_signed(range.start + shift));
-                        mem::push(
-                            &mut spans,
-                            Span { len: (range.end - range.start) as u32, ..Span::of(first) },
-                        )?;
-                    }
+                let reached = row as i64 + lowest.min(0)..row as i64 + highest.max(0) + 1;
+                if self.is_plain_stretch(lane, page, reached) {
+                    let span = |range: &Range<i64>| Span {
+                        len: (range.end - range.start) as u32,
+                        ..Span::of(Slot::new(page, row.wrapping_add_signed(range.start + shift)))
+                    };
+                    offsets.iter().try_for_each(|range| mem::push(&mut spans, span(range)))?;
                     continue;
                 }
                 if view.edge() == Edge::Cross {
