@@ -46,9 +46,9 @@ macro_rules! dtypes {
             /// The size of the [`Element`] type in memory.
             #[inline]
             pub(crate) const fn width(self) -> usize {
-                match self {
-                    $(Self::$variant => size_of::<$type>(),)*
-                }
+                // A `match` would compile to a jump.
+                const WIDTHS: &[u8] = &[$(size_of::<$type>() as u8),*];
+                WIDTHS[self as usize] as usize
             }
         }
 

@@ -189,6 +189,11 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn strings_as_bytes() -> Self {
+        Self::unsupported("strings have no form as raw bytes")
+    }
+
+    #[cold]
     pub(crate) fn unsupported(message: impl fmt::Display) -> Self {
         ErrorKind::Unsupported(message.to_string()).into()
     }

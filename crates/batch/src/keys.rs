@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::{Error, ErrorKind, MAX_DEPTH, Result};
 
@@ -34,11 +34,37 @@ enum Handle {
     Shared(Arc<KeyList>),
 }
 
+/// The most paths that a *short* list has, as that of nearly every batch is.
+const SHORT_LIST: usize = 16;
+
 /// No path occurs twice in these lists, or lies below another.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub(crate) struct KeyList {
-    pub(crate) leaves: Vec<String>,
-    pub(crate) reserved: Vec<String>,
+    leaves: Vec<String>,
+    reserved: Vec<String>,
+    /// The position that was first removed from this list while it was shared, and what that left.
+    /// A loop that takes one key out of each batch then copies no paths.
+    first_removal: OnceLock<(usize, Arc<KeyList>)>,
+}
+
+impl KeyList {
+    pub(crate) const fn new(leaves: Vec<String>, reserved: Vec<String>) -> Self {
+        Self { leaves, reserved, first_removal: OnceLock::new() }
+    }
+
+    /// The list without one tensor, if that is remembered or can be. A long list remembers nothing,
+    /// since taking it apart would leave a copy behind for each key.
+    #[inline]
+    fn without(&self, position: usize) -> Option<&Arc<Self>> {
+        if self.leaves.len() > SHORT_LIST {
+            return None;
+        }
+        let (removed, rest) = self.first_removal.get_or_init(|| {
+            let leaves = [&self.leaves[..position], &self.leaves[position + 1..]].concat();
+            (position, Arc::new(Self::new(leaves, self.reserved.clone())))
+        });
+        (*removed == position).then_some(rest)
+    }
 }
 
 /// A path with its leaf, or with `None` for an empty child.
@@ -90,7 +116,7 @@ impl Keys {
             }
         }
         let reserved = reserved.iter().filter(|path| !has_entries(path)).cloned().collect();
-        Ok((Self(Handle::Shared(Arc::new(KeyList { leaves, reserved }))), values))
+        Ok((Self(Handle::Shared(Arc::new(KeyList::new(leaves, reserved)))), values))
     }
 
     #[inline]
@@ -106,15 +132,23 @@ impl Keys {
         if let Handle::Static(list) = self.0 {
             self.0 = Handle::Shared(Arc::new(list.clone()));
         }
-        match &mut self.0 {
-            Handle::Shared(list) => Arc::make_mut(list),
-            Handle::Static(_) => unreachable!("it was just replaced"),
-        }
+        let Handle::Shared(list) = &mut self.0 else { unreachable!("it was just replaced") };
+        let list = Arc::make_mut(list);
+        list.first_removal.take();
+        list
     }
 
     /// Takes out the path of one tensor.
     pub(crate) fn remove(&mut self, position: usize) {
-        self.list_mut().leaves.remove(position);
+        let remembered = match &self.0 {
+            Handle::Static(list) => list.without(position).map(|rest| Handle::Static(rest)),
+            Handle::Shared(list) if Arc::strong_count(list) == 1 => None,
+            Handle::Shared(list) => list.without(position).cloned().map(Handle::Shared),
+        };
+        match remembered {
+            Some(rest) => self.0 = rest,
+            None => _ = self.list_mut().leaves.remove(position),
+        }
     }
 
     /// Puts the keys of `child` below `path`, or for `None` one tensor at `path`, in place of whatever
@@ -176,10 +210,27 @@ impl Keys {
     /// The position of the tensor at `path`.
     #[inline]
     pub fn position(&self, path: &str) -> Option<usize> {
+        self.short_position(path).or_else(|| self.search(path))
+    }
+
+    /// The position of a short path in a short list. It makes no call, so it is worth inlining.
+    #[inline]
+    fn short_position(&self, path: &str) -> Option<usize> {
+        let paths = Some(self.paths()).filter(|paths| paths.len() <= SHORT_LIST)?;
+        match path.len() {
+            2..4 => position_by_ends::<2>(paths, path),
+            4..8 => position_by_ends::<4>(paths, path),
+            8..=16 => position_by_ends::<8>(paths, path),
+            _ => None,
+        }
+    }
+
+    #[inline(never)]
+    fn search(&self, path: &str) -> Option<usize> {
         let paths = self.paths();
         // Equality rejects most paths by their length, which beats ordering them.
         match paths.len() {
-            ..=16 => paths.iter().position(|known| known == path),
+            ..=SHORT_LIST => paths.iter().position(|known| known == path),
             _ => paths.binary_search_by(|known| known.as_str().cmp(path)).ok(),
         }
     }
@@ -227,7 +278,11 @@ impl Keys {
     /// The position of the tensor at `path`, or why there is none.
     #[inline]
     pub(crate) fn find(&self, path: &str) -> Result<usize> {
-        self.position(path).ok_or_else(|| self.no_tensor(path))
+        #[inline(never)]
+        fn search(keys: &Keys, path: &str) -> Result<usize> {
+            keys.search(path).ok_or_else(|| keys.no_tensor(path))
+        }
+        self.short_position(path).map_or_else(|| search(self, path), Ok)
     }
 
     #[cold]
@@ -265,7 +320,7 @@ impl Keys {
 impl Default for Keys {
     #[inline]
     fn default() -> Self {
-        static EMPTY: KeyList = KeyList { leaves: Vec::new(), reserved: Vec::new() };
+        static EMPTY: KeyList = KeyList::new(Vec::new(), Vec::new());
         Self::from_static(&EMPTY)
     }
 }
@@ -273,7 +328,7 @@ impl Default for Keys {
 impl PartialEq for Keys {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.ptr_eq(other) || self.list() == other.list()
+        self.ptr_eq(other) || (self.paths() == other.paths() && self.reserved() == other.reserved())
     }
 }
 
@@ -284,6 +339,16 @@ impl fmt::Debug for Keys {
         let children = self.reserved().iter().map(|path| format!("{path}/"));
         f.debug_list().entries(self.paths()).entries(children).finish()
     }
+}
+
+/// Finds a path of `N` to `2 * N` bytes by its first and last `N`, which takes no call to `memcmp`.
+#[inline]
+fn position_by_ends<const N: usize>(paths: &[String], path: &str) -> Option<usize> {
+    let ends = |path: &str| {
+        let bytes = path.as_bytes();
+        (bytes.first_chunk::<N>().copied(), bytes.last_chunk::<N>().copied())
+    };
+    paths.iter().position(|known| known.len() == path.len() && ends(known) == ends(path))
 }
 
 /// The positions of the paths below `parent`, which sorting has made adjacent.

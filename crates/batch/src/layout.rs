@@ -113,6 +113,7 @@ impl Layout {
     }
 
     /// The part of a buffer that is in use if the first element is at `origin`.
+    #[inline]
     pub(crate) fn span(&self, origin: usize) -> Range<usize> {
         if !self.is_contiguous() {
             return origin - self.origin()..origin + self.reach(|stride| stride > 0) + 1;

@@ -103,7 +103,7 @@ impl Site {
         Keys::from_static(self.list.get_or_init(|| {
             let mut leaves: Vec<String> = self.paths.iter().map(|&path| path.to_owned()).collect();
             leaves.sort();
-            KeyList { leaves, reserved: Vec::new() }
+            KeyList::new(leaves, Vec::new())
         }))
     }
 }

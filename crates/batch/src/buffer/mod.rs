@@ -95,7 +95,7 @@ impl Buffer {
         }
         let mut strings = Vec::new();
         strings.try_reserve_exact(len).ok()?;
-        strings.resize(len, String::new());
+        strings.resize_with(len, String::new);
         Some(Self::from_vec(strings))
     }
 
@@ -151,13 +151,8 @@ impl Buffer {
     /// The same bytes as `len` elements of `dtype`, if they are valid as such.
     #[inline]
     pub(crate) fn reinterpret(mut self, dtype: DType, len: usize) -> Result<Self> {
-        let (Some(bytes), Some(width)) = (self.bytes(), dtype.size()) else {
-            return Err(Error::unsupported("strings have no form as raw bytes"));
-        };
-        let expected = len.saturating_mul(width);
-        if bytes.len() != expected {
-            return Err(Error::length("bytes", expected, bytes.len()));
-        }
+        let bytes = self.bytes().ok_or_else(Error::strings_as_bytes)?;
+        let width = check_byte_count(dtype, len, bytes.len())?;
         if dtype == DType::Bool && bytes.iter().fold(0, |all, byte| all | byte) > 1 {
             return Err(Error::invalid("expected bools, got a byte other than 0 or 1"));
         }
@@ -393,6 +388,16 @@ impl Builder {
     pub(crate) fn finish(self) -> Option<Buffer> {
         assert_eq!(self.filled, self.buffer.len);
         (!self.is_out_of_memory).then_some(self.buffer)
+    }
+}
+
+/// Succeeds if `len` elements of `dtype` take exactly `bytes` bytes, and returns the size of one.
+#[inline]
+pub(crate) fn check_byte_count(dtype: DType, len: usize, bytes: usize) -> Result<usize> {
+    let width = dtype.size().ok_or_else(Error::strings_as_bytes)?;
+    match len.saturating_mul(width) {
+        expected if expected == bytes => Ok(width),
+        expected => Err(Error::length("bytes", expected, bytes)),
     }
 }
 

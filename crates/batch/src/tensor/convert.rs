@@ -11,6 +11,7 @@ impl Tensor {
     ///
     /// There is no copy if the tensor came from a `Vec` or an owned ndarray, and
     /// is still whole, contiguous and unshared.
+    #[inline]
     pub fn into_vec<T: Element>(self) -> Result<Vec<T>> {
         if !self.is_contiguous() {
             return self.to_vec();
@@ -20,6 +21,7 @@ impl Tensor {
     }
 
     /// An owned ndarray, with no copy where [`into_vec`](Self::into_vec) makes none.
+    #[inline]
     pub fn into_array<T: Element, D: Dimension>(self) -> Result<Array<T, D>> {
         let array = Array::from_shape_vec(self.dim::<D>()?, self.into_vec()?);
         Ok(array.expect("the vector has the tensor's size"))
@@ -130,9 +132,13 @@ impl From<Vec<&str>> for Tensor {
 
 /// Takes over the array's memory with no copy, whatever its strides.
 impl<T: Element, D: Dimension> From<Array<T, D>> for Tensor {
+    #[inline]
     fn from(array: Array<T, D>) -> Self {
         let shape = dims(array.shape());
-        let layout = Layout::strided(shape, dims(array.strides()));
+        let layout = match array.is_standard_layout() {
+            true => Layout::contiguous(shape),
+            false => Layout::strided(shape, dims(array.strides())),
+        };
         let (values, origin) = array.into_raw_vec_and_offset();
         let (mut buffer, span) = (Buffer::from_vec(values), layout.span(origin.unwrap_or(0)));
         if span.len() != buffer.len() {

@@ -10,7 +10,7 @@ use std::fmt;
 
 use ndarray::{ArrayView, ArrayViewMut, Dimension, IxDyn, ShapeBuilder};
 
-use crate::buffer::{Buffer, Builder, copy};
+use crate::buffer::{Buffer, Builder, check_byte_count, copy};
 use crate::dtype::with_element;
 use crate::layout::{Dims, Layout, checked_size, dims};
 use crate::{DType, Element, Error, ErrorKind, Result};
@@ -176,13 +176,8 @@ impl Tensor {
     ///
     /// `target` must have exactly their size. Strings are refused.
     pub fn copy_bytes_to(&self, target: &mut [u8]) -> Result<()> {
-        let (Some(source), Some(width)) = (self.buffer.bytes(), self.dtype().size()) else {
-            return Err(Error::unsupported("strings have no form as raw bytes"));
-        };
-        let expected = self.size().saturating_mul(width);
-        if target.len() != expected {
-            return Err(Error::length("bytes", expected, target.len()));
-        }
+        let source = self.buffer.bytes().ok_or_else(Error::strings_as_bytes)?;
+        let width = check_byte_count(self.dtype(), self.size(), target.len())?;
         let (run, starts) = self.layout.runs();
         let pairs = starts.enumerate().map(|(i, start)| (i * run, start));
         copy::runs_to_bytes(target, source, width, run, pairs);

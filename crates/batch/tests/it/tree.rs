@@ -54,6 +54,44 @@ fn insert_replaces_what_was_there_and_remove_undoes_it() {
 }
 
 #[test]
+fn a_removal_changes_one_batch_whatever_others_of_its_keys_have_lost() {
+    let literal = || batch! { "a" => 0, "b" => 1, "c" => 2, "none" => {} };
+    let plain = || batch! { "a" => 0, "b" => 1, "c" => 2 };
+    for original in [literal(), plain()] {
+        let without = |paths: &[&str]| {
+            let mut batch = original.clone();
+            paths.iter().for_each(|path| drop(batch.remove(path).unwrap()));
+            batch
+        };
+        for paths in [&["b"][..], &["a"], &["b", "c"], &["b", "a"], &["c", "b", "a"], &["b"]] {
+            assert_eq!(without(paths), original.exclude(paths).unwrap());
+        }
+        assert!(without(&["b"]).keys().ptr_eq(without(&["b"]).keys()));
+    }
+
+    // What a list remembers is forgotten when the list changes.
+    let mut batch = literal();
+    batch.clone().remove("a").unwrap();
+    batch.insert("d", 3).unwrap();
+    let mut clone = batch.clone();
+    clone.remove("a").unwrap();
+    assert_eq!(clone, batch! { "b" => 1, "c" => 2, "d" => 3, "none" => {} });
+}
+
+#[test]
+fn paths_of_any_length_that_differ_in_one_byte_are_told_apart() {
+    for len in 1..=20 {
+        for place in 0..len {
+            let path =
+                |letter| format!("{}{letter}{}", "x".repeat(place), "x".repeat(len - place - 1));
+            let keys = Keys::new([path('a'), path('b')]).unwrap();
+            let found = ['a', 'b', 'c'].map(|letter| keys.position(&path(letter)));
+            assert_eq!(found, [Some(0), Some(1), None], "byte {place} of {len}");
+        }
+    }
+}
+
+#[test]
 fn a_path_names_whole_keys_never_a_prefix_of_one() {
     let mut batch = batch! { "obs" => { "x" => 1 }, "obs_next" => { "x" => 2 }, "info" => {} };
     assert_eq!(batch.select(["obs", "info"]).unwrap(), batch! { "obs/x" => 1, "info" => {} });
