@@ -57,11 +57,8 @@ impl Acceptance {
                 return Err(reason.clone());
             }
         }
-        let is_unknown = |word| matches!(self.answers[&key(word)], Answer::Unknown);
-        let kept =
-            Vec::from_iter(flags.iter().map(|flag| !in_question(flag).is_some_and(is_unknown)));
-        let mut kept = kept.into_iter();
-        flags.retain(|_| kept.next() == Some(true));
+        let is_unknown = |word: &str| matches!(self.answers[&key(word)], Answer::Unknown);
+        flags.retain(|flag| !in_question(flag).is_some_and(is_unknown));
         Ok(flags)
     }
 

@@ -10,7 +10,9 @@ use serde_json::Value;
 use super::acceptance::Acceptance;
 use super::driver_flags::Flag;
 use super::precompiled::Headers;
-use super::{Corpus, Skipped, driver_flags, locate, read_json, read_text};
+use super::{
+    Corpus, Skipped, driver_flags, has_extension, locate, read_json, read_text, unreadable,
+};
 use crate::{Module, Result};
 
 const SOURCE_EXTENSIONS: [&str; 12] =
@@ -142,16 +144,8 @@ fn only_input(mut flags: Vec<Flag>, directory: &Path, source: &Path) -> Result<V
     Ok(flags)
 }
 
-fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    extensions.iter().any(|known| path.extension().is_some_and(|own| own == *known))
-}
-
 fn canonical(path: PathBuf) -> Result<PathBuf, String> {
     path.canonicalize().map_err(|error| unreadable(&path, error))
-}
-
-fn unreadable(path: &Path, error: std::io::Error) -> String {
-    format!("cannot read {}: {error}", path.display())
 }
 
 /// Splits by a shell's quoting rules, and expands nothing.

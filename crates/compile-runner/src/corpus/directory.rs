@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::rules::Paths;
-use super::{Corpus, FlagRules, Skipped, locate, read_json};
+use super::{Corpus, FlagRules, Skipped, locate, read_json, unreadable};
 use crate::{Error, Module, Result};
 
 pub(super) const DESCRIPTION: &str = "corpus_description.json";
@@ -119,7 +119,6 @@ impl Files {
 
     /// The size of the bitcode, and the words of the `.cmd` if it is wanted.
     fn read(&self, wants_command: bool) -> Result<(u64, Vec<OsString>), String> {
-        let unreadable = |path, error| Error::file("read", path, error).to_string();
         let size = |path| std::fs::metadata(path).map_err(|error| unreadable(path, error));
         let bytes = size(&self.bitcode)?.len();
         self.index.as_deref().map(size).transpose()?;

@@ -112,6 +112,15 @@ fn read_text(path: &Path) -> Result<String> {
     }
 }
 
+/// The reason to skip an entry whose file is missing or closed to us.
+fn unreadable(path: &Path, error: std::io::Error) -> String {
+    Error::file("read", path, error).to_string()
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    extensions.iter().any(|known| path.extension().is_some_and(|own| own == *known))
+}
+
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read_text(path)?).map_err(|error| Error::corpus(path, error.to_string()))
 }

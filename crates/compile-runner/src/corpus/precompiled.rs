@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::driver_flags::Flag;
+use super::has_extension;
 
 const EXTENSIONS: [&str; 2] = ["pch", "gch"];
 
@@ -16,7 +17,7 @@ impl Headers {
     /// Notes an entry that compiles `file` with `words`, if its output is a precompiled header.
     pub(super) fn note(&mut self, directory: &Path, file: &Path, words: &[String]) {
         let output = words.windows(2).find(|pair| pair[0] == "-o").map(|pair| Path::new(&pair[1]));
-        if let Some(output) = output.filter(|output| is_precompiled(output)) {
+        if let Some(output) = output.filter(|output| has_extension(output, &EXTENSIONS)) {
             self.0.insert(directory.join(output), directory.join(file));
         }
     }
@@ -64,8 +65,4 @@ impl Headers {
         }
         Ok(replaced)
     }
-}
-
-fn is_precompiled(path: &Path) -> bool {
-    EXTENSIONS.iter().any(|own| path.extension().is_some_and(|extension| extension == *own))
 }
