@@ -16,6 +16,12 @@ pub(crate) fn zeros<T: Clone + Default, D: Dimension>(shape: D) -> Result<Array<
     Ok(Array::from_shape_vec(shape, elements).expect("there is an element for each place"))
 }
 
+/// Orders axes from the innermost in memory to the outermost. A broadcast one comes last.
+#[inline]
+pub(crate) fn stride_rank(stride: isize) -> usize {
+    stride.unsigned_abs().wrapping_sub(1)
+}
+
 /// Zeros whose axes lie in memory in the same order as `model`'s, so that one kernel suits both.
 pub(crate) fn zeros_like<T: Clone + Default, D: Dimension>(
     model: &ArrayRef<T, D>,
@@ -23,7 +29,7 @@ pub(crate) fn zeros_like<T: Clone + Default, D: Dimension>(
     let [mut order, mut shape, mut inverse] = [(); 3].map(|()| D::zeros(model.ndim()));
     let order = order.slice_mut();
     order.iter_mut().enumerate().for_each(|(place, axis)| *axis = place);
-    order.sort_by_key(|&axis| Reverse(model.strides()[axis].unsigned_abs().wrapping_sub(1)));
+    order.sort_by_key(|&axis| Reverse(stride_rank(model.strides()[axis])));
     for (place, &axis) in order.iter().enumerate() {
         shape[place] = model.shape()[axis];
         inverse[axis] = place;

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use ndarray::{ArrayRef, Axis, Dimension};
 
+use crate::allocate::stride_rank;
 use crate::error::{Result, check_axis, check_shape};
 use crate::float::{Float, MAX_LANES, MIN_LANES};
 
@@ -143,7 +144,7 @@ impl<'a, F: Float> Arrays<'a, F> {
     /// before it that continue it in every array.
     fn plan(&self) -> Plan {
         let strides = self.all_strides().next().expect("there is a first input");
-        let span = |axis: usize| strides[axis].unsigned_abs().wrapping_sub(1); // 0 comes last.
+        let span = |axis: usize| stride_rank(strides[axis]);
         let Some(inner) = self.row_axes(0..self.shape.len()).rev().min_by_key(|&axis| span(axis))
         else {
             return Plan { axes: 0..0, sequences: 1, along_time: true };

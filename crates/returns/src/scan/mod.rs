@@ -57,6 +57,7 @@ pub(crate) fn run<F: Float, E: Estimator<I, O>, const I: usize, const O: usize>(
 }
 
 /// Goes on in code that is compiled for `level`, with the widest vector that divides the lines.
+#[inline(never)] // Or the baseline's kernels would be optimized again in the caller.
 fn choose_vector<F, E, const I: usize, const O: usize, const DISCOUNTED: bool>(
     level: SimdLevel,
     estimator: E,

@@ -97,10 +97,9 @@ fn ratios_are_accurate_over_the_whole_range() {
         let log_rho = column(&logs).reversed_axes();
         let case = Case { log_rho, ..Case::of(Array2::ones((1, logs.len())), 0.5) };
         for (rho, log) in path.run(op, &case)[1].iter().zip(logs) {
-            assert!(
-                (rho / log.exp() - 1.0).abs() < 2.0 * epsilon,
-                "{path:?}: exp({log}) gave {rho}"
-            );
+            // libm's `exp` is within one `f64::EPSILON`. The system's own promises nothing on Windows.
+            let error = (rho / libm::exp(log) - 1.0).abs();
+            assert!(error < 2.0 * epsilon + f64::EPSILON, "{path:?}: exp({log}) gave {rho:e}");
         }
     }
 }
