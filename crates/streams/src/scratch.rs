@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
-use crate::claim::{Claim, Holder, LEASE, LockFile, random_tag};
+use crate::claim::{Claim, Holder, LEASE, LockFile, is_tag, random_tag};
 
 /// How long a job on another node must have been silent to lose its folder. A scheduler may suspend
 /// a job for days, and the job cannot go on without its files.
@@ -81,7 +81,6 @@ fn remove_abandoned(directory: &Path, prefix: &str, now: SystemTime) -> io::Resu
     for entry in fs::read_dir(directory)?.flatten() {
         let name = entry.file_name();
         let tag = name.to_str().and_then(|name| name.strip_prefix(prefix)?.strip_suffix(".lock"));
-        let is_tag = |tag: &str| tag.len() == 16 && tag.bytes().all(|b| b.is_ascii_hexdigit());
         let folder = entry.path().with_extension("");
         // What cannot be examined, such as another user's folder, stays.
         if tag.is_some_and(is_tag) && is_abandoned(&folder, now).unwrap_or(false) {
@@ -101,7 +100,7 @@ fn is_abandoned(folder: &Path, now: SystemTime) -> io::Result<bool> {
     let file = LockFile::open(&lock_path(folder), false)?;
     let limit = match file.holder()? {
         Holder::Nobody => return Ok(true),
-        Holder::Alive(_) => return Ok(false),
+        Holder::Alive(_) | Holder::Exiting(_) | Holder::OutOfSightWithLock(_) => return Ok(false),
         Holder::OutOfSight(owner) if file.would_see_lock_of(&owner) => LEASE,
         Holder::OutOfSight(_) => SILENCE_OF_ANOTHER_NODE,
     };

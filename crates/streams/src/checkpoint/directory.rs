@@ -1,14 +1,13 @@
 //! The owner of a directory of checkpoints: its lock, its one running save, and what it keeps.
 
-use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::{fmt, io};
+use std::{fmt, fs, io};
 
 use parking_lot::Mutex;
 
-use super::disk::{Disk, Hook, Operation};
+use super::disk::{Disk, Hook, Operation, sync_parent};
 use super::kept::{Kept, Summary};
 use super::lock;
 use super::manifest::{self, DATA, DRAFT, Manifest};
@@ -85,8 +84,9 @@ impl CheckpointsBuilder {
     /// Creates `directory` if need be, locks it, and removes what a killed save left behind.
     ///
     /// A directory with a checkpoint of a later format version is refused and left as it is.
-    /// If the last writer was killed on another node or in another container, this waits for up to
-    /// 10 seconds to see that it gives no sign of life.
+    /// If the last writer has just been killed, this waits for up to 30 seconds for it to exit. If it
+    /// was on another node or in another container, this waits for up to 10 seconds to see that it
+    /// gives no sign of life.
     pub fn open(self, directory: impl AsRef<Path>) -> Result<Checkpoints> {
         let directory = directory.as_ref();
         if self.keep == 0 {
@@ -96,9 +96,8 @@ impl CheckpointsBuilder {
         fs::create_dir_all(directory.join(DATA)).map_err(Error::io("create", directory))?;
         let root = fs::canonicalize(directory).map_err(Error::io("open", directory))?;
         let claim = lock::claim(&root)?;
-        if created && let Some(Ok(parent)) = root.parent().map(File::open) {
-            // Not every system lets a directory be synced, least of all one that is not ours.
-            _ = parent.sync_all();
+        if created {
+            sync_parent(&root);
         }
 
         let mut kept = Kept::default();

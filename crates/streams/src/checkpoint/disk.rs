@@ -7,8 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::manifest::{DATA, DataFile, Location};
-use super::range::FileRange;
+use super::manifest::data_path;
 use crate::claim::Claim;
 use crate::error::catch_panic;
 use crate::{Error, Result};
@@ -49,12 +48,8 @@ impl Disk {
         &self.root
     }
 
-    pub(super) fn range(&self, file: &DataFile, at: Location) -> FileRange {
-        FileRange::new(self.data(&file.name), at.offset, at.len, at.crc32c)
-    }
-
     pub(super) fn data(&self, name: &str) -> PathBuf {
-        self.root.join(DATA).join(name)
+        data_path(&self.root, name)
     }
 
     fn run<T>(
@@ -137,5 +132,13 @@ impl Disk {
         removed
             .inspect_err(|error| tracing::warn!(%error, "an unused checkpoint file stays for now"))
             .is_ok()
+    }
+}
+
+/// Syncs the directory that `path` is in, if that can be done. It is not ours, and may not even be readable.
+pub(super) fn sync_parent(path: &Path) {
+    let Some(parent) = path.parent() else { return };
+    if let Err(error) = File::open(parent).and_then(|parent| parent.sync_all()) {
+        tracing::debug!(%error, directory = %parent.display(), "cannot sync a directory");
     }
 }

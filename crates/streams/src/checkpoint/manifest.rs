@@ -8,7 +8,8 @@ use std::{fmt, fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::claim::random_tag;
+use super::range::FileRange;
+use crate::claim::{is_tag, random_tag};
 use crate::{Error, Result};
 
 /// The version of the checkpoint format that this build writes, and the latest that it reads.
@@ -34,6 +35,13 @@ pub(super) struct DataFile {
     pub name: String,
     /// No location in this file ends later.
     pub len: u64,
+}
+
+impl DataFile {
+    /// The bytes `at` in this file of the directory `root`.
+    pub(super) fn range(&self, root: &Path, at: Location) -> FileRange {
+        FileRange::new(data_path(root, &self.name), at.offset, at.len, at.crc32c)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -139,6 +147,10 @@ pub(super) fn manifest_path(directory: &Path, number: u64) -> PathBuf {
     directory.join(format!("{number:010}.manifest"))
 }
 
+pub(super) fn data_path(directory: &Path, name: &str) -> PathBuf {
+    directory.join(DATA).join(name)
+}
+
 /// The numbers of the checkpoints in `directory`, the newest first.
 pub(super) fn manifest_numbers(directory: &Path) -> Result<Vec<u64>> {
     let mut numbers: Vec<_> = file_names(directory)?
@@ -168,10 +180,7 @@ pub(super) fn data_name(number: u64, extension: &str) -> String {
 pub(super) fn data_number(name: &str) -> Option<u64> {
     let (number, rest) = name.split_once('-')?;
     let (tag, extension) = rest.split_once('.')?;
-    let ours = tag.len() == 16
-        && tag.bytes().all(|byte| byte.is_ascii_hexdigit())
-        && is_extension(extension);
-    parse_number(number).filter(|_| ours)
+    parse_number(number).filter(|_| is_tag(tag) && is_extension(extension))
 }
 
 pub(super) fn is_extension(text: &str) -> bool {

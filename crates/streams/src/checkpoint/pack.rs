@@ -1,33 +1,31 @@
-//! Packs: files of blobs laid end to end, so that many blobs share one file and one sync.
+//! Packs: blobs laid end to end, so that many share one file and one sync.
 
-use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
 
-use super::disk::Disk;
 use super::range::PIECE;
 use crate::{Error, Result};
 
+/// Where a pack's bytes go.
+pub(super) trait Sink {
+    fn put(&mut self, bytes: &[u8]) -> Result<()>;
+}
+
 /// A pack that is being written.
-pub(super) struct Pack<'a> {
-    disk: &'a Disk,
-    path: PathBuf,
-    file: File,
+pub(super) struct Pack<S> {
+    sink: S,
     /// The bytes after the last whole piece. Aligned writes let the system cache the file in large pages.
     buffer: Vec<u8>,
     /// The bytes accepted so far, buffered or not.
     len: u64,
     /// The checksum of the blob so far.
     crc32c: u32,
-    /// The disk's error, kept here because a producer may swallow or reword the one it is given.
+    /// The sink's error, kept here because a producer may swallow or reword the one it is given.
     failure: Option<Error>,
 }
 
-impl<'a> Pack<'a> {
-    pub(super) fn create(disk: &'a Disk, name: &str) -> Result<Self> {
-        let path = disk.data(name);
-        let file = disk.create(&path)?;
-        Ok(Self { disk, path, file, buffer: Vec::new(), len: 0, crc32c: 0, failure: None })
+impl<S: Sink> Pack<S> {
+    pub(super) fn new(sink: S) -> Self {
+        Self { sink, buffer: Vec::new(), len: 0, crc32c: 0, failure: None }
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -45,15 +43,15 @@ impl<'a> Pack<'a> {
         Ok(self.crc32c)
     }
 
-    /// Writes what is buffered, and returns the file for syncing.
-    pub(super) fn finish(mut self) -> Result<(File, PathBuf)> {
+    /// Writes what is buffered, and gives the sink back.
+    pub(super) fn finish(mut self) -> Result<S> {
         self.write_buffer()?;
-        Ok((self.file, self.path))
+        Ok(self.sink)
     }
 
     fn write_buffer(&mut self) -> Result<()> {
         if !self.buffer.is_empty() {
-            self.disk.write(&self.file, &self.path, &self.buffer)?;
+            self.sink.put(&self.buffer)?;
             self.buffer.clear();
         }
         Ok(())
@@ -63,14 +61,14 @@ impl<'a> Pack<'a> {
         self.crc32c = crc32c::crc32c_append(self.crc32c, piece);
         self.len += piece.len() as u64;
         if piece.len() == PIECE {
-            return self.disk.write(&self.file, &self.path, piece);
+            return self.sink.put(piece);
         }
         self.buffer.extend_from_slice(piece);
         if self.buffer.len() == PIECE { self.write_buffer() } else { Ok(()) }
     }
 }
 
-impl Write for Pack<'_> {
+impl<S: Sink> Write for Pack<S> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let piece = &bytes[..bytes.len().min(PIECE - self.buffer.len())];
         if self.failure.is_none() {

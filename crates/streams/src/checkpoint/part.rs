@@ -1,6 +1,6 @@
 //! What a large, slowly changing thing implements to be saved incrementally.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::{fmt, fs};
 
 use parking_lot::Mutex;
 
-use super::manifest::{DATA, DataFile, Location, Manifest};
+use super::manifest::{DataFile, Location, Manifest, data_path};
 use super::range::FileRange;
 use crate::{Error, Result};
 
@@ -90,7 +90,7 @@ struct Base {
 /// When a data file was last modified, or `None` if it is gone or too short. Nothing modifies a
 /// healthy one: a new time means that someone has written to it, or that a reader has found damage.
 fn stamp(root: &Path, file: &DataFile) -> Option<SystemTime> {
-    let metadata = fs::metadata(root.join(DATA).join(&file.name)).ok()?;
+    let metadata = fs::metadata(data_path(root, &file.name)).ok()?;
     metadata.modified().ok().filter(|_| metadata.len() >= file.len)
 }
 
@@ -146,6 +146,22 @@ impl Content {
     pub(super) fn bytes(bytes: Vec<u8>) -> Self {
         Self::Produced(Box::new(move |out| out.write_all(&bytes).map_err(Error::other)))
     }
+}
+
+/// Has `place` store each blob of the part that errors call `part`, and returns where each went.
+pub(super) fn place_blobs<T>(
+    part: &str,
+    blobs: Vec<(String, Content)>,
+    mut place: impl FnMut(Content) -> Result<T>,
+) -> Result<BTreeMap<String, T>> {
+    let mut places = BTreeMap::new();
+    for (name, content) in blobs {
+        if places.contains_key(&name) {
+            return Err(Error::invalid(part, "each blob once", format!("`{name}` twice")));
+        }
+        places.insert(name, place(content)?);
+    }
+    Ok(places)
 }
 
 /// What a [`Part`] fills in. The checkpoint holds exactly the blobs that are named here.

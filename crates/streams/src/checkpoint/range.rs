@@ -1,7 +1,7 @@
 //! Runs of bytes in files, and reading them against their checksums.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -71,8 +71,7 @@ impl RangeReader {
     }
 
     pub(super) fn read_to_vec(self) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        resize(&self.range.path, &mut bytes, self.range.len)?;
+        let mut bytes = zeros(&self.range.path, self.range.len)?;
         self.read_into(&mut bytes)?;
         Ok(bytes)
     }
@@ -85,22 +84,23 @@ impl RangeReader {
     /// Shows `visit` the bytes piece by piece, and returns their checksum.
     pub(super) fn for_each_piece(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<u32> {
         let (mut left, mut sum) = (self.range.len, 0);
-        let mut piece = Vec::new();
+        let mut buffer = zeros(&self.range.path, left.min(PIECE as u64))?;
         while left > 0 {
-            resize(&self.range.path, &mut piece, left.min(PIECE as u64))?;
-            sum = self.fill(&mut piece, sum)?;
-            visit(&piece)?;
+            let piece = &mut buffer[..left.min(PIECE as u64) as usize];
+            sum = self.fill(piece, sum)?;
+            visit(piece)?;
             left -= piece.len() as u64;
         }
         Ok(sum)
     }
 
     pub(super) fn verify(self) -> Result<()> {
-        self.verify_with(|_| Ok(()))
+        self.copy_to(&mut io::sink())
     }
 
-    pub(super) fn verify_with(self, visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        self.check(self.for_each_piece(visit)?)
+    /// Writes the bytes to `out`, and then fails if they were not the right ones.
+    pub(super) fn copy_to(self, out: &mut dyn Write) -> Result<()> {
+        self.check(self.for_each_piece(|piece| out.write_all(piece).map_err(Error::other))?)
     }
 
     fn fill(&self, piece: &mut [u8], sum: u32) -> Result<u32> {
@@ -123,12 +123,10 @@ impl RangeReader {
     }
 }
 
-/// Makes room to read `len` bytes of `path`, and fails if the system has none.
-pub(super) fn resize(path: &Path, bytes: &mut Vec<u8>, len: u64) -> Result<()> {
-    let len = usize::try_from(len).unwrap_or(usize::MAX);
-    bytes
-        .try_reserve_exact(len.saturating_sub(bytes.len()))
-        .map_err(|error| Error::io("read", path)(error.into()))?;
+/// Room to read `len` bytes of `path`, unless the system has none.
+pub(super) fn zeros(path: &Path, len: u64) -> Result<Vec<u8>> {
+    let (mut bytes, len) = (Vec::new(), usize::try_from(len).unwrap_or(usize::MAX));
+    bytes.try_reserve_exact(len).map_err(|error| Error::io("read", path)(error.into()))?;
     bytes.resize(len, 0);
-    Ok(())
+    Ok(bytes)
 }

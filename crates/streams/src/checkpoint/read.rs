@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use serde::de::DeserializeOwned;
 
-use super::manifest::{self, DATA, Entry, Kind, Location, Manifest};
+use super::manifest::{self, Entry, Kind, Location, Manifest};
 use super::part::Lineage;
 use super::range::{FileRange, RangeReader};
 use crate::{Error, Result, State, Stream, interrupt};
@@ -158,8 +158,7 @@ impl Checkpoint {
     }
 
     fn range(&self, at: &Location) -> FileRange {
-        let path = self.0.root.join(DATA).join(&self.0.manifest.files[at.file].name);
-        FileRange::new(path, at.offset, at.len, at.crc32c)
+        self.0.manifest.files[at.file].range(&self.0.root, *at)
     }
 
     fn data(&self, name: &str, kind: Kind) -> Result<RangeReader> {

@@ -1,15 +1,15 @@
 //! The background half of a save: data files first, then the manifest that commits them.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
-use std::fs;
+use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::thread::{self, Scope, ScopedJoinHandle};
 
 use super::disk::Disk;
 use super::manifest::{self, DATA, DRAFT, DataFile, Entry, Kind, Location, Manifest};
-use super::pack::Pack;
-use super::part::{Content, Lineage};
+use super::pack::{Pack, Sink};
+use super::part::{Content, Lineage, place_blobs};
 use super::range::{FileRange, RangeReader};
 use super::saving::Saved;
 use super::upkeep::{self, Patrol, SharedBlob};
@@ -49,7 +49,7 @@ pub(super) fn save(
 ) -> Result<(Manifest, Saved)> {
     let shared = shared_blobs(&planned);
     for (file, at) in patrol.next(&shared) {
-        RangeReader::open(&disk.range(file, at))?.verify()?;
+        RangeReader::open(&file.range(disk.root(), at))?.verify()?;
     }
     let to_empty = upkeep::packs_to_empty(&shared);
     let (manifest, mut saved) = thread::scope(|threads| {
@@ -78,6 +78,18 @@ fn shared_blobs(planned: &[Planned]) -> Vec<SharedBlob<'_>> {
     shared.collect()
 }
 
+struct PackFile<'a> {
+    disk: &'a Disk,
+    file: File,
+    path: PathBuf,
+}
+
+impl Sink for PackFile<'_> {
+    fn put(&mut self, bytes: &[u8]) -> Result<()> {
+        self.disk.write(&self.file, &self.path, bytes)
+    }
+}
+
 struct Writer<'a, 'env> {
     disk: &'a Disk,
     number: u64,
@@ -87,7 +99,7 @@ struct Writer<'a, 'env> {
     /// Where in `files` the link to each part's file is, or `None` if it cannot be linked.
     links: HashMap<PathBuf, Option<usize>>,
     to_empty: HashSet<String>,
-    open: Option<(usize, Pack<'a>)>,
+    open: Option<(usize, Pack<PackFile<'a>>)>,
     threads: &'a Scope<'a, 'env>,
     syncing: VecDeque<ScopedJoinHandle<'a, Result<()>>>,
     saved: Saved,
@@ -117,18 +129,8 @@ impl<'a, 'env> Writer<'a, 'env> {
 
     fn write_all(mut self, planned: Vec<Planned>) -> Result<(Manifest, Saved)> {
         let mut entries = BTreeMap::new();
-        for Planned { name, kind, data, blobs: contents } in planned {
-            let mut blobs = BTreeMap::new();
-            for (blob, content) in contents {
-                if blobs.contains_key(&blob) {
-                    return Err(Error::invalid(
-                        format!("`{name}`"),
-                        "each blob once",
-                        format!("`{blob}` twice"),
-                    ));
-                }
-                blobs.insert(blob, self.place(content)?);
-            }
+        for Planned { name, kind, data, blobs } in planned {
+            let blobs = place_blobs(&format!("`{name}`"), blobs, |content| self.place(content))?;
             entries.insert(name, Entry { kind, data: self.place(data)?, blobs });
         }
         self.close_pack()?;
@@ -140,7 +142,7 @@ impl<'a, 'env> Writer<'a, 'env> {
         match content {
             Content::Produced(produce) => self.append(produce),
             Content::Shared(file, at) if self.to_empty.contains(&file.name) => {
-                self.copy(&self.disk.range(&file, at))
+                self.copy(&file.range(self.disk.root(), at))
             }
             Content::Shared(file, at) => {
                 self.saved.bytes_shared += at.len;
@@ -203,7 +205,7 @@ impl<'a, 'env> Writer<'a, 'env> {
 
     fn copy(&mut self, range: &FileRange) -> Result<Location> {
         let reader = RangeReader::open(range)?;
-        self.append(|out| reader.verify_with(|piece| out.write_all(piece).map_err(Error::other)))
+        self.append(|out| reader.copy_to(out))
     }
 
     fn append(&mut self, produce: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Location> {
@@ -211,7 +213,8 @@ impl<'a, 'env> Writer<'a, 'env> {
             Some(open) => open,
             closed @ None => {
                 let name = manifest::data_name(self.number, "pack");
-                let pack = Pack::create(self.disk, &name)?;
+                let (disk, path) = (self.disk, self.disk.data(&name));
+                let pack = Pack::new(PackFile { disk, file: disk.create(&path)?, path });
                 closed.insert((push(&mut self.files, DataFile { name, len: 0 }), pack))
             }
         };
@@ -228,7 +231,7 @@ impl<'a, 'env> Writer<'a, 'env> {
 
     fn close_pack(&mut self) -> Result<()> {
         let Some((_, pack)) = self.open.take() else { return Ok(()) };
-        let (disk, (file, path)) = (self.disk, pack.finish()?);
+        let PackFile { disk, file, path } = pack.finish()?;
         self.await_syncs(SYNCS_AT_ONCE - 1)?;
         let sync = thread::Builder::new()
             .name("stepwell-sync".into())

@@ -3,11 +3,12 @@
 //! The owner locks a file, writes a line in it that says who it is, and writes that line again every
 //! second. Another process takes the first of these answers that applies:
 //!
-//! 1. The lock is refused: the owner is alive.
-//! 2. The file is empty: there is no owner.
-//! 3. The owner is in our own table of processes: it is alive if it still has the file open.
-//! 4. The owner is out of sight, on another node or in another container. Only the time for which
-//!    the file has been silent tells, and the caller decides how long is long enough.
+//! 1. The file is empty: there is no owner, unless the lock is refused.
+//! 2. The owner is in our own table of processes: it is alive if it has the file open and has not
+//!    been killed. One that has been keeps its files, and so its lock, until its memory is freed.
+//! 3. The owner is out of sight, on another node or in another container. Only the time for which
+//!    the file has been silent tells, and the caller decides how long is long enough. No silence is,
+//!    for as long as the lock is refused.
 //!
 //! Say that `flock` is local to each node, and a job runs on node A. A job on node B gets the lock,
 //! finds A's line, cannot look A's process up, and sees the file change a second later: A is alive.
@@ -25,7 +26,7 @@ use std::time::{Duration, SystemTime};
 use crossbeam_channel::{RecvTimeoutError, Sender};
 use parking_lot::Mutex;
 
-pub(crate) use self::owner::{Owner, random_tag};
+pub(crate) use self::owner::{Owner, is_tag, random_tag};
 
 /// How often an owner writes its line again.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -50,8 +51,11 @@ enum Lock {
 /// Who has a claim.
 pub(crate) enum Holder {
     Nobody,
-    /// The owner is missing if it has not said who it is.
-    Alive(Option<Owner>),
+    Alive(Owner),
+    /// It has been killed or has ended, but it or a child that it forked has yet to close the file.
+    Exiting(Owner),
+    /// It has the lock, and may be alive or exiting. The owner is missing if it has not said who it is.
+    OutOfSightWithLock(Option<Owner>),
     /// Alive or dead: only its silence can tell.
     OutOfSight(Owner),
 }
@@ -60,15 +64,25 @@ impl LockFile {
     /// Opens it for writing, without which NFS gives no exclusive lock.
     pub(crate) fn open(path: &Path, create: bool) -> io::Result<Self> {
         let file = File::options().read(true).write(true).create(create).open(path)?;
-        let lock = match file.try_lock() {
+        let mut file = Self { path: path.to_owned(), file: Mutex::new(file), lock: Lock::Refused };
+        file.try_lock();
+        Ok(file)
+    }
+
+    /// Asks for the lock, unless it has it or there is none to be had.
+    pub(crate) fn try_lock(&mut self) {
+        if self.lock != Lock::Refused {
+            return;
+        }
+        self.lock = match self.file.get_mut().try_lock() {
             Ok(()) => Lock::Taken,
             Err(TryLockError::WouldBlock) => Lock::Refused,
             Err(TryLockError::Error(error)) => {
-                tracing::debug!(%error, path = %path.display(), "the file system has no locks");
+                let path = self.path.display();
+                tracing::debug!(%error, %path, "the file system has no locks");
                 Lock::Unsupported
             }
         };
-        Ok(Self { path: path.to_owned(), file: Mutex::new(file), lock })
     }
 
     /// Whether getting the lock shows that `owner` has lost it, even if locks are local to a node.
@@ -81,14 +95,17 @@ impl LockFile {
     }
 
     pub(crate) fn holder(&self) -> io::Result<Holder> {
-        if self.lock == Lock::Refused {
-            // Where locks are mandatory, the file cannot even be read.
-            return Ok(Holder::Alive(self.read().ok().and_then(|line| Owner::parse(&line))));
-        }
-        let Some(owner) = Owner::parse(&self.read()?) else { return Ok(Holder::Nobody) };
+        let is_refused = self.lock == Lock::Refused;
+        // Where locks are mandatory, the file cannot even be read.
+        let line = if is_refused { self.read().unwrap_or_default() } else { self.read()? };
+        let Some(owner) = Owner::parse(&line) else {
+            return Ok(if is_refused { Holder::OutOfSightWithLock(None) } else { Holder::Nobody });
+        };
         Ok(match owner.has_open(&self.file.lock()) {
-            Some(true) => Holder::Alive(Some(owner)),
-            Some(false) => Holder::Nobody,
+            Some(false) if !is_refused => Holder::Nobody,
+            Some(true) if !owner.is_exiting() => Holder::Alive(owner),
+            Some(_) => Holder::Exiting(owner),
+            None if is_refused => Holder::OutOfSightWithLock(Some(owner)),
             None => Holder::OutOfSight(owner),
         })
     }

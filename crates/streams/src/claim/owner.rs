@@ -80,12 +80,40 @@ impl Owner {
             Err(error) => (error.kind() == io::ErrorKind::NotFound).then_some(false),
         }
     }
+
+    /// Whether it is on its way out or gone. Ask only of one that could be looked up.
+    pub(super) fn is_exiting(&self) -> bool {
+        let read = |name| fs::read_to_string(format!("/proc/{}/{name}", self.pid));
+        // In this order, since the signal is taken before the flags are set.
+        match (read("status"), read("stat")) {
+            (Ok(status), Ok(stat)) => has_kill_pending(&status) || has_exit_flag(&stat),
+            _ => true,
+        }
+    }
 }
 
 impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "process {} on {}", self.pid, self.host)
     }
+}
+
+/// The kernel turns any fatal signal into a SIGKILL for each thread, which waits until that thread runs.
+fn has_kill_pending(status: &str) -> bool {
+    const SIGKILL: u64 = 1 << (9 - 1);
+    let masks = status.lines().filter_map(|line| {
+        let mask = line.strip_prefix("SigPnd:").or(line.strip_prefix("ShdPnd:"))?;
+        u64::from_str_radix(mask.trim(), 16).ok()
+    });
+    masks.fold(0, |all, mask| all | mask) & SIGKILL != 0
+}
+
+/// The flags are the seventh field after the program's name, which is in brackets and may hold anything.
+fn has_exit_flag(stat: &str) -> bool {
+    const PF_EXITING: u32 = 0x4;
+    const PF_SIGNALED: u32 = 0x400;
+    let flags = || stat.rsplit_once(')')?.1.split_whitespace().nth(6)?.parse::<u32>().ok();
+    flags().is_some_and(|flags| flags & (PF_EXITING | PF_SIGNALED) != 0)
 }
 
 fn is_same(theirs: &str, ours: &str) -> bool {
@@ -96,6 +124,11 @@ fn is_same(theirs: &str, ours: &str) -> bool {
 pub(crate) fn random_tag() -> String {
     // A forked child has its parent's keys.
     format!("{:016x}", RandomState::new().hash_one((process::id(), SystemTime::now())))
+}
+
+/// Whether `text` has the form of a [`random_tag`].
+pub(crate) fn is_tag(text: &str) -> bool {
+    text.len() == 16 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 #[cfg(unix)]

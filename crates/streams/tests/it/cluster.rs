@@ -9,11 +9,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 use std::{env, thread};
 
-use stepwell_streams::{Checkpoints, Error, ScratchFolder, with_timeout};
+use stepwell_streams::{Checkpoints, Error, Interrupt, Result, ScratchFolder, with_timeout};
 use tempfile::tempdir;
 
 use crate::message;
 use crate::pages::{files, steps};
+
+const FILE_SYSTEMS: [&str; 6] = ["local", "nfs", "local-locks", "no-locks", "fuse", "cifs"];
 
 const LIBRARY: &str = r#"
 #include <errno.h>
@@ -60,6 +62,8 @@ fn job() {
     let step = steps(&checkpoints).len() as u64 + 1;
     checkpoints.begin(step).value("step", &step).commit().unwrap().wait().unwrap();
     let _draft = checkpoints.begin(step).file("weights", |path| fs::write(path, "half"));
+    // The kernel takes a moment to free this when the job is killed.
+    let _memory = std::hint::black_box(vec![1u8; 32 << 20]);
     println!("\njob: saved {step}");
     std::io::stdin().lines().for_each(drop);
 }
@@ -84,15 +88,19 @@ fn entries(directory: &Path) -> Vec<PathBuf> {
     paths
 }
 
-#[test]
-fn on_every_file_system_a_live_job_keeps_its_files_and_a_dead_one_loses_them() {
-    let build = tempdir().unwrap();
-    let (source, library) = (build.path().join("faults.c"), build.path().join("faults.so"));
+fn build_library(folder: &Path) -> PathBuf {
+    let (source, library) = (folder.join("faults.c"), folder.join("faults.so"));
     fs::write(&source, LIBRARY).unwrap();
     let cc = Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status();
     assert!(cc.unwrap().success());
+    library
+}
 
-    for file_system in ["local", "nfs", "local-locks", "no-locks", "fuse", "cifs"] {
+#[test]
+fn on_every_file_system_a_live_job_keeps_its_files_and_a_dead_one_loses_them() {
+    let build = tempdir().unwrap();
+    let library = build_library(build.path());
+    for file_system in FILE_SYSTEMS {
         let directory = tempdir().unwrap();
         let start = || start_job(&library, file_system, directory.path());
         let (scratch, checkpoints) =
@@ -118,12 +126,72 @@ fn on_every_file_system_a_live_job_keeps_its_files_and_a_dead_one_loses_them() {
     }
 }
 
+#[test]
+fn on_every_file_system_a_killed_job_is_waited_for_and_a_live_one_is_not() {
+    let build = tempdir().unwrap();
+    let library = build_library(build.path());
+    for file_system in FILE_SYSTEMS {
+        let directory = tempdir().unwrap();
+        let open = || Checkpoints::open(directory.path().join("checkpoints"));
+        let (mut job, _) = start_job(&library, file_system, directory.path());
+
+        // Any wait would end in `Interrupted`.
+        let no_waiting = Interrupt::new();
+        no_waiting.raise();
+        assert!(matches!(no_waiting.scope(open), Err(Error::Locked { .. })), "{file_system}");
+
+        job.kill().unwrap();
+        let restarted = open();
+        job.wait().unwrap();
+        assert_eq!(steps(&restarted.unwrap()), [1], "{file_system}");
+    }
+}
+
+#[test]
+fn a_lock_whose_owner_cannot_be_looked_up_is_waited_for_but_never_broken() {
+    let directory = tempdir().unwrap();
+    let lock = directory.path().join("lock");
+    let open_briefly =
+        || with_timeout(Duration::from_millis(150), || Checkpoints::open(&directory));
+    let held = File::create(&lock).unwrap();
+    held.lock().unwrap();
+    assert!(matches!(Checkpoints::open(&directory), Err(Error::Locked { owner: None, .. })));
+
+    heartbeat(&lock, "container-7", 3600);
+    assert!(matches!(open_briefly(), Err(Error::Timeout(_))));
+    assert!(message(open_beside_heartbeats(&lock, "container-7")).ends_with("on container-7)"));
+
+    heartbeat(&lock, "container-7", 3600);
+    thread::scope(|threads| {
+        let opening = threads.spawn(|| Checkpoints::open(&directory));
+        thread::sleep(Duration::from_millis(150));
+        held.unlock().unwrap();
+        opening.join().unwrap().unwrap();
+    });
+}
+
 /// Writes the line of a job on `host`, whose processes cannot be seen from here.
 fn heartbeat(lock: &Path, host: &str, seconds_ago: u64) {
     let mut file = File::options().create(true).write(true).truncate(false).open(lock).unwrap();
     let line = format!("{host} another-boot pid:[1] 77 5 0123456789abcdef{:80}\n", "");
     std::io::Write::write_all(&mut file, line.as_bytes()).unwrap();
     file.set_modified(SystemTime::now() - Duration::from_secs(seconds_ago)).unwrap();
+}
+
+/// Opens the directory of `lock` while a job on `host` keeps writing its line there.
+fn open_beside_heartbeats(lock: &Path, host: &str) -> Result<Checkpoints> {
+    let is_answered = AtomicBool::new(false);
+    thread::scope(|threads| {
+        threads.spawn(|| {
+            while !is_answered.load(Ordering::Relaxed) {
+                heartbeat(lock, host, 0);
+                thread::sleep(Duration::from_millis(20));
+            }
+        });
+        let opened = Checkpoints::open(lock.parent().unwrap());
+        is_answered.store(true, Ordering::Relaxed);
+        opened
+    })
 }
 
 #[test]
@@ -165,16 +233,7 @@ fn a_writer_on_another_node_keeps_the_directory_until_it_falls_silent() {
     let watching = with_timeout(Duration::from_millis(50), || Checkpoints::open(&directory));
     assert!(matches!(watching, Err(Error::Timeout(_))));
 
-    let is_answered = AtomicBool::new(false);
-    let opened = thread::scope(|threads| {
-        threads.spawn(|| {
-            while !is_answered.load(Ordering::Relaxed) {
-                heartbeat(&lock, "node-7", 0);
-                thread::sleep(Duration::from_millis(20));
-            }
-        });
-        (Checkpoints::open(&directory), is_answered.store(true, Ordering::Relaxed)).0
-    });
+    let opened = open_beside_heartbeats(&lock, "node-7");
     assert!(message(opened).ends_with("(process 77 on node-7)") && draft.exists());
 
     heartbeat(&lock, "node-7", 3600);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use super::{Extent, HEADER_BYTES, MAGIC, TRAILER_BYTES, Table, VERSION};
-use crate::checkpoint::range::{FileRange, PIECE, resize};
+use crate::checkpoint::range::{FileRange, PIECE, zeros};
 use crate::{Error, Result};
 
 pub(crate) trait Input: Read + Seek + Send {}
@@ -58,7 +58,7 @@ impl SingleFile {
     }
 
     pub(crate) fn read(&self, range: &FileRange) -> Result<Vec<u8>> {
-        let mut out = self.bytes.zeros(range.len)?;
+        let mut out = zeros(self.path(), range.len)?;
         self.read_into(range, &mut out)?;
         Ok(out)
     }
@@ -94,7 +94,7 @@ impl Bytes {
         self.fill(end, &mut table_len)?;
         self.fill(end + 8, &mut sum)?;
         let start = end.checked_sub(u64::from_le_bytes(table_len)).ok_or_else(cut_short)?;
-        let mut table = self.zeros(end - start)?;
+        let mut table = zeros(&self.path, end - start)?;
         self.fill(start, &mut table)?;
         let covered = [header.as_slice(), &table, &table_len];
         if covered.into_iter().fold(0, crc32c::crc32c_append) != u32::from_le_bytes(sum) {
@@ -112,12 +112,6 @@ impl Bytes {
             return Err(Error::damaged(&self.path, "it refers to bytes outside itself"));
         }
         Ok(table)
-    }
-
-    fn zeros(&self, len: u64) -> Result<Vec<u8>> {
-        let mut zeros = Vec::new();
-        resize(&self.path, &mut zeros, len)?;
-        Ok(zeros)
     }
 
     fn fill(&self, offset: u64, out: &mut [u8]) -> Result<()> {

@@ -1,13 +1,14 @@
 //! Writing a part to one file.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::Write;
 use std::path::Path;
 
 use super::{Extent, MAGIC, Table, VERSION};
-use crate::checkpoint::part::{Content, Lineage, Part, Snapshot};
-use crate::checkpoint::range::{PIECE, RangeReader};
+use crate::checkpoint::disk::sync_parent;
+use crate::checkpoint::pack::{Pack, Sink};
+use crate::checkpoint::part::{Content, Lineage, Part, Snapshot, place_blobs};
+use crate::checkpoint::range::RangeReader;
 use crate::claim::random_tag;
 use crate::{Error, Result, interrupt};
 
@@ -64,11 +65,7 @@ pub fn save_part(part: &(impl Part + ?Sized), path: impl AsRef<Path>) -> Result<
     write(part, &file, given)
         .and_then(|()| commit(file).map_err(Error::io("write", given)))
         .inspect_err(|_| _ = fs::remove_file(&draft))?;
-
-    let directory = path.parent().expect("a file is in a directory");
-    if let Err(error) = File::open(directory).and_then(|directory| directory.sync_all()) {
-        tracing::debug!(%error, "the file system cannot sync a directory");
-    }
+    sync_parent(&path);
     Ok(())
 }
 
@@ -85,85 +82,42 @@ fn write(part: &(impl Part + ?Sized), out: impl Write, path: &Path) -> Result<()
     part.snapshot(&mut snapshot)?;
     snapshot.kept_until_start.clear();
 
-    let mut out =
-        Output { out: BufWriter::with_capacity(PIECE, out), len: 0, sum: 0, failure: None };
-    let written = out.write_file(snapshot);
-    // After a failure the buffer is left unwritten.
-    _ = out.out.into_parts();
-    out.failure.map_or(written, |error| Err(Error::io("write", path)(error)))
+    let mut pack = Pack::new(Output { out, path });
+    let header = [MAGIC.as_slice(), &VERSION.to_le_bytes()].concat();
+    let Extent(.., header_sum) = append(&mut pack, Content::bytes(header))?;
+    let blobs = place_blobs("the part", snapshot.blobs, |content| {
+        interrupt::check()?;
+        append(&mut pack, content)
+    })?;
+    let metadata = append(&mut pack, Content::bytes(snapshot.metadata))?;
+
+    let table = rmp_serde::to_vec_named(&Table { metadata, blobs });
+    let mut tail = table.map_err(|error| Error::serde("the table of blobs", error))?;
+    tail.extend((tail.len() as u64).to_le_bytes());
+    tail.extend(crc32c::crc32c_append(header_sum, &tail).to_le_bytes());
+    append(&mut pack, Content::bytes(tail))?;
+    pack.finish()?.out.flush().map_err(Error::io("write", path))
 }
 
-/// Counts and sums the bytes on their way out.
-struct Output<W: Write> {
-    out: BufWriter<W>,
-    len: u64,
-    /// The checksum of the blob so far.
-    sum: u32,
-    /// The output's error, kept here because a producer may swallow or reword the one it is given.
-    failure: Option<io::Error>,
+fn append(pack: &mut Pack<impl Sink>, content: Content) -> Result<Extent> {
+    let offset = pack.len();
+    let sum = pack.append(|out| match content {
+        Content::Produced(produce) => produce(out),
+        Content::Linked(range, _guard) => RangeReader::open(&range)?.copy_to(out),
+        Content::Shared(..) | Content::Written(_) => {
+            unreachable!("only a directory of checkpoints has data files")
+        }
+    })?;
+    Ok(Extent(offset, pack.len() - offset, sum))
 }
 
-impl<W: Write> Output<W> {
-    fn write_file(&mut self, snapshot: Snapshot<'_>) -> Result<()> {
-        let header = [MAGIC.as_slice(), &VERSION.to_le_bytes()].concat();
-        self.write_all(&header).map_err(Error::other)?;
-
-        let mut blobs = BTreeMap::new();
-        for (name, content) in snapshot.blobs {
-            interrupt::check()?;
-            if blobs.contains_key(&name) {
-                return Err(Error::invalid(
-                    "the part",
-                    "each blob once",
-                    format!("`{name}` twice"),
-                ));
-            }
-            blobs.insert(name, self.append(content)?);
-        }
-        let metadata = self.append(Content::bytes(snapshot.metadata))?;
-
-        let table = rmp_serde::to_vec_named(&Table { metadata, blobs });
-        let mut tail = table.map_err(|error| Error::serde("the table of blobs", error))?;
-        tail.extend((tail.len() as u64).to_le_bytes());
-        tail.extend(crc32c::crc32c_append(crc32c::crc32c(&header), &tail).to_le_bytes());
-        self.write_all(&tail).and_then(|()| self.flush()).map_err(Error::other)
-    }
-
-    fn append(&mut self, content: Content) -> Result<Extent> {
-        let offset = self.len;
-        self.sum = 0;
-        match content {
-            Content::Produced(produce) => produce(self)?,
-            Content::Linked(range, _guard) => RangeReader::open(&range)?
-                .verify_with(|piece| self.write_all(piece).map_err(Error::other))?,
-            Content::Shared(..) | Content::Written(_) => {
-                unreachable!("only a directory of checkpoints has data files")
-            }
-        }
-        Ok(Extent(offset, self.len - offset, self.sum))
-    }
-
-    /// Runs `operation` unless an earlier one has failed.
-    fn attempt(
-        &mut self,
-        operation: impl FnOnce(&mut BufWriter<W>) -> io::Result<()>,
-    ) -> io::Result<()> {
-        if self.failure.is_none() {
-            self.failure = operation(&mut self.out).err();
-        }
-        self.failure.as_ref().map_or(Ok(()), |error| Err(io::Error::other(error.to_string())))
-    }
+struct Output<'a, W> {
+    out: W,
+    path: &'a Path,
 }
 
-impl<W: Write> Write for Output<W> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let piece = &bytes[..bytes.len().min(PIECE)];
-        self.sum = crc32c::crc32c_append(self.sum, piece);
-        self.len += piece.len() as u64;
-        self.attempt(|out| out.write_all(piece)).map(|()| piece.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.attempt(BufWriter::flush)
+impl<W: Write> Sink for Output<'_, W> {
+    fn put(&mut self, bytes: &[u8]) -> Result<()> {
+        self.out.write_all(bytes).map_err(Error::io("write", self.path))
     }
 }
