@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 use stepwell_batch::{DType, Tensor};
 
@@ -223,7 +224,8 @@ impl From<Slot> for ItemId {
 }
 
 /// Where a row's bytes are: a chunk of the store, and a row of that chunk.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
 pub(crate) struct Location {
     pub chunk: u32,
     pub row: u32,

@@ -5,7 +5,7 @@ use stepwell_streams::Rng;
 use super::{Core, State};
 use crate::config::{Edge, Reach, View, Windowing};
 use crate::error::{Result, require};
-use crate::id::{Run, StepId};
+use crate::id::Run;
 use crate::index::{Index, Span, Timeline};
 use crate::mem;
 use crate::store::Segments;
@@ -13,6 +13,8 @@ use crate::sync::ReadPermit;
 
 /// The most rows of one key that a batch may have, counting every step and frame.
 pub(super) const MOST_ROWS: usize = 1 << 28;
+/// What the index has about so many spans stays in the nearest cache from one list of rows to the next.
+const SPANS_AT_ONCE: usize = 256;
 
 /// What a plan has to find for each anchor: lists of steps, and the rows of frames at those steps.
 pub(crate) struct Lookup {
@@ -119,7 +121,7 @@ impl Core {
         rng: &mut Rng,
     ) -> Result<Plan> {
         let (timeline, mut chunks) = (state.index.timeline(), state.store.hold_chunks());
-        let anchor_count = anchors.iter().map(|span| span.len()).sum();
+        let (anchor_count, _) = Span::count_steps(anchors);
         let mut steps = Vec::with_capacity(lookup.views.len());
         for (number, view) in lookup.views.iter().enumerate() {
             let (per_anchor, spans) = steps_of_view(timeline, anchors, view, rng)?;
@@ -128,26 +130,30 @@ impl Core {
             steps.push(StepList { per_anchor, spans, cut_offs });
         }
         let mut runs = Vec::with_capacity(lookup.frames.len());
-        for Frames { view, stack, is_shared, is_before } in &lookup.frames {
+        for Frames { view, stack, .. } in &lookup.frames {
             if let Some(depth) = stack.len().filter(|_| stack.has_axis()) {
                 let (count, most) = (anchor_count * steps[*view].per_anchor, MOST_ROWS / depth);
-                require(
-                    count <= most,
-                    "positions",
-                    format_args!("at most {most} with stacks of {depth}"),
-                    count,
-                )?;
+                let expected = format_args!("at most {most} with stacks of {depth}");
+                require(count <= most, "positions", expected, count)?;
             }
-            let rows = timeline.frames_at(&steps[*view].spans, stack, *is_shared, *is_before)?;
-            runs.push(chunks.hold(timeline.runs(&rows)?));
+            runs.push(mem::with_capacity(steps[*view].spans.len())?);
         }
-        let first_id = |span: &Span| {
-            let Some((lane, row)) = span.first().map(|slot| timeline.lane_and_row(slot)) else {
-                return [0; 2];
+        let mut first_ids = mem::with_capacity(steps[Lookup::OWN_VIEW].spans.len())?;
+        let most_spans = steps.iter().map(|list| list.spans.len()).max().unwrap_or(0);
+        for round in 0..most_spans.div_ceil(SPANS_AT_ONCE) {
+            let spans_of = |view: usize| {
+                steps[view].spans.chunks(SPANS_AT_ONCE).nth(round).unwrap_or_default()
             };
-            StepId::new(self.identity, timeline.writer_of(lane), row).into()
-        };
-        let first_ids = mem::collect(steps[Lookup::OWN_VIEW].spans.iter().map(first_id))?;
+            timeline.push_first_ids(&mut first_ids, spans_of(Lookup::OWN_VIEW), self.identity)?;
+            for (Frames { view, stack, is_shared, is_before }, runs) in
+                lookup.frames.iter().zip(&mut runs)
+            {
+                let rows = timeline.frames_at(spans_of(*view), stack, *is_shared, *is_before)?;
+                let earlier = runs.len();
+                timeline.push_runs(runs, &rows)?;
+                chunks.hold(&mut runs[earlier..]);
+            }
+        }
         let chunks = chunks.into_list();
         Ok(Plan {
             anchors: anchor_count,
@@ -197,8 +203,7 @@ impl Plan {
 
     /// The steps of the items' own view that are not padding.
     pub(super) fn real_steps(&self) -> u64 {
-        let real = self.spans(Lookup::OWN_VIEW).iter().filter(|span| span.first().is_some());
-        real.map(|span| span.len() as u64).sum()
+        Span::count_steps(self.spans(Lookup::OWN_VIEW)).1 as u64
     }
 
     /// The length of the batch's first axis.

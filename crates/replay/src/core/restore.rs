@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use stepwell_streams::checkpoint::PartReader;
 
@@ -21,6 +22,8 @@ pub(crate) struct Restore<'a> {
     chunks: Vec<EmptyChunk<'a>>,
     /// The most that a capacity in bytes may count.
     most_bytes: usize,
+    /// What open chunks have grown by on being sealed. That evicts nothing, as when a writer is dropped.
+    sealing_bytes: AtomicUsize,
 }
 
 /// A saved chunk that has its place in the store, and whose rows are yet to be read.
@@ -57,7 +60,8 @@ impl Core {
         };
         let chunks = saved.chunks.iter().zip(owners).map(insert).collect();
 
-        let mut restore = Restore { core: self, saved, chunks, most_bytes: usize::MAX };
+        let (most_bytes, sealing_bytes) = (usize::MAX, AtomicUsize::new(0));
+        let mut restore = Restore { core: self, saved, chunks, most_bytes, sealing_bytes };
         restore.most_bytes = restore.most_bytes(state);
         restore.locate_rows(state)?;
         let has_smaller_capacity = state.index.is_over_capacity();
@@ -180,12 +184,13 @@ impl<'a> Restore<'a> {
             return Ok(());
         };
         let (state, schema) = (&mut *self.core.lock(), self.core.schema());
-        if state.counted_bytes(schema, 0) <= self.most_bytes {
+        let most_bytes = self.most_bytes.saturating_add(self.sealing_bytes.load(Ordering::Relaxed));
+        if state.counted_bytes(schema, 0) <= most_bytes {
             return Ok(());
         }
         let had_steps = state.index.timeline().len() > 0;
         state.store.reset_peak_rows(state.index.rows_with_lasting_slots());
-        self.core.evict_to_make_room(state, 0, self.most_bytes);
+        self.core.evict_to_make_room(state, 0, most_bytes);
         if state.index.timeline().len() > 0 || !had_steps {
             return Ok(());
         }
@@ -210,12 +215,17 @@ impl<'a> Restore<'a> {
         }
         let loaded = core.storage.load(core.schema(), part, saved, is_open)?;
         let mut state = core.lock();
+        let bytes_before = state.store.memory_and_disk_bytes();
         match loaded.fill(core.schema(), &mut state.store, *number, saved).zip(*resumed_as) {
             Some((open, (name, place))) => {
                 state.unclaimed_chunks(name)[place] = Some(open);
                 drop(state);
             }
             None => _ = core.compact(state, *number),
+        }
+        if saved.open {
+            let growth = core.lock().store.memory_and_disk_bytes().saturating_sub(bytes_before);
+            self.sealing_bytes.fetch_add(growth, Ordering::Relaxed);
         }
         // A chunk that had to be decoded takes more room than was saved.
         self.fit_budget()

@@ -12,7 +12,7 @@ use crate::mem;
 use crate::sync::Deadline;
 
 /// About what the lists take that lead from a transition's id to its rows.
-const PLAN_BYTES_PER_ITEM: usize = 96;
+const PLAN_BYTES_PER_ITEM: usize = 72;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Request {

@@ -1,40 +1,42 @@
 //! New steps, and the items and episodes that they complete.
 
-use super::{Index, LaneId};
+use super::{Index, LaneId, Places};
 use crate::id::{ItemId, Location};
 
-/// So many lanes' entries stay in the nearest cache from one pass over them to the next.
-const MOST_STEPS_AT_ONCE: usize = 128;
-
-/// The next step of each of some lanes, stored in consecutive rows.
+/// The next step of each of some lanes.
 #[derive(Clone, Copy)]
 pub(crate) struct NewSteps<'a> {
     pub lanes: &'a [LaneId],
-    /// That of the first.
-    pub location: Location,
-    /// Whether the first starts an episode. No other does.
-    pub starts_episode: bool,
-    /// Whether the last ends an episode. No other does.
-    pub ends_episode: bool,
+    /// Where an episode's first observation has a row, that is the one before its first step's.
+    pub locations: &'a [Location],
+    /// Those that start an episode. Only the first step may thereby cut one off.
+    pub starts: Places,
+    /// Those that end an episode.
+    pub ends: Places,
     pub priorities: Option<&'a [f64]>,
 }
 
 impl Index {
     /// The most steps that are appended, or evicted, at once.
     ///
-    /// An append evicts only after the last of them. That makes no difference where each step is an item, but
-    /// a longer window could be completed although its first step should already have gone.
+    /// An append evicts only after the last of them. That leaves the same steps only where each is an item, and
+    /// none is kept for the sake of later ones. A longer window, for one, could be completed although its first
+    /// step should already have gone.
     #[inline(always)]
     pub(crate) fn most_steps_at_once(&self) -> usize {
-        if self.windowing.every_step_is_an_item() { MOST_STEPS_AT_ONCE } else { 1 }
+        let keeps_history = self.eviction.rows_needed_before_anchor().is_some_and(|rows| rows > 0);
+        if self.windowing.every_step_is_an_item() && !keeps_history { Places::LIMIT } else { 1 }
     }
 
     /// Records steps, whose rewards `reward_of` gives by their place, and evicts what no longer fits.
     #[inline(always)]
     pub(crate) fn append(&mut self, steps: NewSteps<'_>, reward_of: impl Fn(usize) -> f64) {
-        match *steps.lanes {
+        match (steps.lanes, steps.locations) {
             // A copy for one step, in which the loops fall away.
-            [lane] => self.append_in_passes(NewSteps { lanes: &[lane], ..steps }, reward_of),
+            (&[lane], &[location]) => self.append_in_passes(
+                NewSteps { lanes: &[lane], locations: &[location], ..steps },
+                reward_of,
+            ),
             _ => self.append_several(steps, reward_of),
         }
     }
@@ -49,11 +51,11 @@ impl Index {
     fn append_in_passes(&mut self, steps: NewSteps<'_>, reward_of: impl Fn(usize) -> f64) {
         let NewSteps { lanes, priorities, .. } = steps;
         let priority_of = |place: usize| priorities.map(|priorities| priorities[place]);
-        if steps.starts_episode {
+        if steps.starts.has_first() {
             self.cut_off_episode(lanes[0]);
         }
         let slots = &mut self.slots[..lanes.len()];
-        self.timeline.push_steps(lanes, steps.location, steps.starts_episode, slots);
+        self.timeline.push_steps(lanes, steps.locations, steps.starts, slots);
         self.eviction.add_steps(lanes);
         self.episodes.count_steps(lanes, reward_of);
         if self.windowing.every_step_is_an_item()
@@ -66,14 +68,14 @@ impl Index {
             (0..lanes.len())
                 .for_each(|place| self.complete_window(lanes[place], priority_of(place)));
         }
-        if steps.ends_episode {
-            self.end_episode(lanes[lanes.len() - 1], priority_of(lanes.len() - 1));
+        for place in steps.ends {
+            self.end_episode(lanes[place], priority_of(place));
         }
         self.enforce_capacity(lanes);
     }
 
     pub(super) fn room_for_slots() -> Box<[ItemId]> {
-        [ItemId::from_index(0); MOST_STEPS_AT_ONCE].into()
+        [ItemId::from_index(0); Places::LIMIT].into()
     }
 
     /// Counts the lane's newest step toward its next window, and makes that an item if it is whole.

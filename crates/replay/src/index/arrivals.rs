@@ -46,10 +46,14 @@ impl Turns {
     }
 
     #[inline(always)]
+    pub(super) fn lane(self, turn: usize) -> LaneId {
+        let LaneRun { first, stride, .. } = self.0;
+        LaneId::from_number(first.wrapping_add(u32::from(stride) * turn as u32))
+    }
+
+    #[inline(always)]
     pub(super) fn lanes(self) -> impl Iterator<Item = LaneId> {
-        let LaneRun { first, count, stride } = self.0;
-        (0..u32::from(count))
-            .map(move |turn| LaneId::from_number(first.wrapping_add(u32::from(stride) * turn)))
+        (0..self.len()).map(move |turn| self.lane(turn))
     }
 }
 

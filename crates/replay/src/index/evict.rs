@@ -95,8 +95,11 @@ impl Index {
         let slots = &mut self.slots[..turns.len()];
         self.next_windows.before_evicting(&self.timeline, turns.first());
         self.eviction.remove_steps(turns);
-        self.timeline
-            .pop_steps(turns.lanes(), slots, |forgotten| self.eviction.forget_lane(forgotten));
+        self.timeline.pop_steps(
+            |turn| turns.lane(turn),
+            slots,
+            |forgotten| self.eviction.forget_lane(forgotten),
+        );
         if self.items.remove(slots) > 0 {
             self.eviction.remove_item(turns.first());
         }

@@ -20,6 +20,8 @@ pub(super) struct HeldItems {
     consumed_count: usize,
     inserted: u64,
     selector: Box<dyn Selector>,
+    /// Whether it is the user's own, and so may choose an item that is not held.
+    is_selector_custom: bool,
     /// While a restore keeps the selector waiting, the items so far, oldest first.
     unreported: Option<Vec<ItemId>>,
 }
@@ -27,7 +29,16 @@ pub(super) struct HeldItems {
 impl HeldItems {
     pub(super) fn new(selector: Box<dyn Selector>) -> Self {
         let (live, consumed) = Default::default();
-        Self { live, consumed, consumed_count: 0, inserted: 0, selector, unreported: None }
+        let is_selector_custom = selector.built_in_settings().is_none();
+        Self {
+            live,
+            consumed,
+            consumed_count: 0,
+            inserted: 0,
+            selector,
+            is_selector_custom,
+            unreported: None,
+        }
     }
 
     /// The live items.
@@ -85,16 +96,13 @@ impl HeldItems {
     /// Removes the items that any of `slots` anchor, which it scrambles, and returns how many there were.
     #[inline(always)]
     pub(super) fn remove(&mut self, slots: &mut [ItemId]) -> usize {
-        let (mut live, mut consumed) = (0, 0);
-        for place in 0..slots.len() {
-            let anchor = Slot::from(slots[place]);
-            if self.live.remove(anchor) {
-                slots[live] = anchor.into();
-                live += 1;
-            } else if self.consumed_count > 0 {
-                consumed += usize::from(self.consumed.clear(anchor) & anchor.bit() != 0);
-            }
-        }
+        let live = self.live.remove(slots);
+        let others = slots[live..]
+            .iter()
+            .take_while(|_| self.consumed_count > 0)
+            .map(|&slot| Slot::from(slot));
+        let consumed =
+            others.filter(|&anchor| self.consumed.clear(anchor) & anchor.bit() != 0).count();
         self.consumed_count -= consumed;
         if live > 0 && self.unreported.is_none() {
             self.selector.remove_many(&slots[..live]);
@@ -103,7 +111,7 @@ impl HeldItems {
     }
 
     pub(super) fn consume(&mut self, anchor: Slot) {
-        self.live.remove(anchor);
+        self.live.remove(&mut [anchor.into()]);
         self.consumed.set(anchor);
         self.consumed_count += 1;
         self.selector.remove(anchor.into());
@@ -118,7 +126,11 @@ impl HeldItems {
     ) -> Result<()> {
         let items = Items::new(&self.live, pages);
         self.selector.select_many(items, rng, chosen);
-        items.require_held(chosen)
+        if self.is_selector_custom || cfg!(debug_assertions) {
+            items.require_held(chosen)
+        } else {
+            Ok(())
+        }
     }
 
     /// The bits of the live items, the pages that have any, and the bits of the consumed ones.

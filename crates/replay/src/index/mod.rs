@@ -24,6 +24,7 @@ mod freeze;
 mod items;
 mod masses;
 mod online;
+mod places;
 mod restore;
 mod timeline;
 mod windows;
@@ -36,12 +37,14 @@ use freeze::SavedLists;
 use items::HeldItems;
 use masses::StepMasses;
 use online::OnlineQueue;
+pub(crate) use places::Places;
 use timeline::PerLane;
 pub(crate) use timeline::{LaneId, Span, Timeline};
 use windows::NextWindows;
 
 use crate::config::{Settings, Windowing};
 use crate::id::{ItemId, Location, PAGE_ROWS};
+use crate::mem::SlabSizes;
 use crate::select::Selector;
 
 pub(crate) struct Index {
@@ -61,9 +64,11 @@ pub(crate) struct Index {
 impl Index {
     pub(crate) fn new(settings: &Settings, selector: Box<dyn Selector>) -> Self {
         let (windowing, choices) = (settings.windowing(), settings.choices());
+        let slab_sizes =
+            settings.memory_budget().map_or(SlabSizes::Growing, |_| SlabSizes::Exact(0));
         Self {
             windowing,
-            timeline: Timeline::default(),
+            timeline: Timeline::new(slab_sizes),
             episodes: Episodes::default(),
             next_windows: NextWindows::new(windowing),
             items: HeldItems::new(selector),

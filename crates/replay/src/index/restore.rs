@@ -81,7 +81,7 @@ impl Index {
 
         let state = tables.bytes(TableName::Selector);
         if self.has_saved_selector(saved) && !state.is_empty() {
-            self.report_items();
+            self.report_items(true);
             self.load_selector(state)?;
         }
         Ok(())
@@ -197,11 +197,16 @@ impl Index {
         }
     }
 
-    fn report_items(&mut self) {
+    /// Gives the selector the items, with the priorities of their steps.
+    fn report_items(&mut self, is_state_loaded_next: bool) {
         for item in self.items.take_unreported() {
             let (lane, anchor) = self.timeline.lane_and_row(item.into());
             let priority = self.priority_from_steps(lane, anchor);
-            self.items.selector().insert(item, priority);
+            // A window keeps its priority when part of its burn-in is evicted. The saved state has that, but
+            // `Prioritized` takes it only for an item whose priority is not zero.
+            let is_oldest = anchor < self.timeline.rows(lane).start + self.windowing.prefix();
+            let awaits_state = is_state_loaded_next && is_oldest && priority == Some(0.0);
+            self.items.selector().insert(item, priority.filter(|_| !awaits_state));
         }
     }
 
@@ -257,7 +262,7 @@ impl Index {
             self.items.renumber(&pages);
             self.masses.iter_mut().for_each(|masses| masses.renumber(&pages));
         }
-        self.report_items();
+        self.report_items(false);
         if self.has_saved_selector(saved) { self.load_selector(&[]) } else { Ok(()) }
     }
 }

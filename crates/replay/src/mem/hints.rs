@@ -1,13 +1,15 @@
 //! Hints to the processor, the scheduler and the allocator. None changes a result.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 /// Asks the processor to start loading the cache line at `address`, which may be any address.
 #[inline(always)]
 pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has the instruction, and it never faults.
     unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
@@ -29,7 +31,13 @@ pub(crate) fn stay_in_background() {
 /// Asks for the first cache lines of `bytes`. The processor fetches those after them by itself.
 #[inline(always)]
 pub(crate) fn prefetch_start(bytes: &[u8]) {
-    bytes.chunks(64).take(16).for_each(|line| prefetch(line.as_ptr()));
+    const LINE: usize = 64;
+    let Range { start, end } = bytes[..bytes.len().min(16 * LINE)].as_ptr_range();
+    let mut line = start.map_addr(|address| address / LINE * LINE);
+    while line < end {
+        prefetch(line);
+        line = line.wrapping_add(LINE);
+    }
 }
 
 /// Tells the allocator that `bytes` are about to be taken in several lists and freed again, as they will be often.

@@ -1,5 +1,6 @@
 //! Pools, logs, tables and copies. This module knows only bytes, and has all of the crate's `unsafe`.
 
+mod arena;
 mod bits;
 pub(crate) mod copy;
 mod frozen;
@@ -16,6 +17,7 @@ pub(crate) mod words;
 // `log` takes its atomic from here, so that `log_model` can give it another.
 use std::sync::atomic::AtomicUsize;
 
+pub(crate) use arena::{Arena, Handle};
 pub(crate) use bits::Bits;
 pub(crate) use frozen::{Frozen, Section};
 pub(crate) use hints::{expect_temporary_lists, prefetch, prefetch_start, stay_in_background};
@@ -51,11 +53,30 @@ pub(crate) fn filled<T: Clone>(value: T, len: usize) -> Result<Vec<T>> {
 }
 
 /// As `collect`, with an error in place of the end of the process.
-#[inline]
+#[inline(always)]
 pub(crate) fn collect<T>(source: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
-    let mut values = with_capacity(source.len())?;
-    values.extend(source);
-    Ok(values)
+    let mut values = Vec::new();
+    extend(&mut values, source).map(|()| values)
+}
+
+/// As `Vec::extend`, with an error in place of the end of the process.
+///
+/// The loop is inlined, unlike that of `Vec::extend`, so that what `source` borrows stays in registers.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(crate) fn extend<T>(
+    values: &mut Vec<T>,
+    source: impl ExactSizeIterator<Item = T>,
+) -> Result<()> {
+    reserve(values, source.len())?;
+    let mut len = values.len();
+    for (place, value) in values.spare_capacity_mut().iter_mut().zip(source) {
+        place.write(value);
+        len += 1;
+    }
+    // SAFETY: the values up to there have been written.
+    unsafe { values.set_len(len) };
+    Ok(())
 }
 
 /// As `Vec::push`, with an error in place of the end of the process.
@@ -70,7 +91,7 @@ pub(crate) fn push<T>(values: &mut Vec<T>, value: T) -> Result<()> {
 ///
 /// The index grows in the middle of an add, where nothing can fail any more. So this is asked beforehand.
 pub(crate) fn require_headroom(bytes: usize) -> Result<()> {
-    /// For the small allocations that no one counts.
-    const MARGIN: usize = 2 << 20;
+    /// For the small allocations that no one counts, and for rounding a slab up to an aligned huge page.
+    const MARGIN: usize = (2 << 20) + 2 * Large::HUGE_PAGE;
     Large::mapped(bytes.saturating_add(MARGIN)).map(drop).ok_or(Error::OutOfMemory { bytes })
 }

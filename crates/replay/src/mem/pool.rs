@@ -13,7 +13,7 @@ use stepwell_batch::internal::Large;
 
 use crate::error::{Error, Result};
 
-const ALIGN: usize = 64;
+pub(super) const ALIGN: usize = 64;
 const LARGEST_SHARED_SLAB: usize = 32 << 20;
 /// From this size on a slab is mapped, so that releasing it gives its pages back to the system.
 const SMALLEST_MAPPED_SLAB: usize = 32 << 10;
@@ -104,6 +104,10 @@ impl Pool {
         Ok(Block { start, len, size, slab, offset, pool: self.clone() })
     }
 
+    pub(super) fn slab_sizes(&self) -> SlabSizes {
+        self.slab_sizes
+    }
+
     pub(crate) fn idle_bytes(&self) -> usize {
         self.inner.lock().idle
     }
@@ -189,6 +193,7 @@ unsafe impl Sync for Block {}
 
 impl Block {
     /// The first byte, with leave to write that does not depend on a borrow of the block.
+    #[inline(always)]
     pub(super) fn start(&self) -> NonNull<u8> {
         self.start
     }
@@ -199,6 +204,7 @@ impl Block {
 }
 
 impl AsRef<[u8]> for Block {
+    #[inline(always)]
     fn as_ref(&self) -> &[u8] {
         // SAFETY: slabs start zeroed, and no other block overlaps this one.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
@@ -206,6 +212,7 @@ impl AsRef<[u8]> for Block {
 }
 
 impl AsMut<[u8]> for Block {
+    #[inline(always)]
     fn as_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `as_ref`.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }

@@ -14,7 +14,7 @@
 use std::marker::PhantomData;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
-use std::{fmt, iter, slice};
+use std::{fmt, hint, iter, slice};
 
 use bytemuck::Pod;
 
@@ -181,16 +181,19 @@ impl<T: Pod> Table<T> {
             let own =
                 blocks.split_off_mut(..bytes.div_ceil(BLOCK_BYTES)).expect("they cover `len`");
             let unchanged = earlier.next().flatten().filter(|section| section.len() == bytes);
-            let share = |held: &mut HeldBlock| {
-                held.is_exclusive = false;
-                held.block.clone()
-            };
-            let new = || Arc::new(Section::of_blocks(own.iter_mut().map(share).collect(), bytes));
+            let new = || Arc::new(Section::of_blocks(share(own), bytes));
             self.sections.push(Some(unchanged.unwrap_or_else(new)));
             (bytes_left, block_count) = (bytes_left - bytes, BLOCKS_IN_SECTION);
         }
         Frozen::of_sections(self.sections.iter().flatten().cloned().collect())
     }
+}
+
+fn share(blocks: &mut [HeldBlock]) -> Vec<Arc<Block>> {
+    // Each count is a cache miss. Reads of them overlap, and the atomic additions of `clone` would not.
+    blocks.iter().for_each(|held| _ = hint::black_box(Arc::strong_count(&held.block)));
+    blocks.iter_mut().for_each(|held| held.is_exclusive = false);
+    blocks.iter().map(|held| held.block.clone()).collect()
 }
 
 impl<T> Default for Table<T> {

@@ -26,7 +26,12 @@ pub(crate) struct Schema {
     places: Vec<Option<(usize, Field)>>,
     shared_observations: Vec<SharedObservation>,
     /// The column of each of [`Role::ALL`], if the steps have it.
-    role_columns: Vec<Option<usize>>,
+    role_columns: [Option<usize>; Role::ALL.len()],
+    /// The bytes of each column's value. Strings have a number that no slice has.
+    value_bytes: Vec<usize>,
+    bool_columns: Vec<usize>,
+    /// The dtype of the rewards, and how many a step has.
+    rewards: (DType, usize),
     has_strings: bool,
     advice_on_discontinuity: String,
 }
@@ -59,7 +64,14 @@ impl Schema {
             }
         }
         let role_columns =
-            Role::ALL.iter().map(|&role| spec.keys().position(settings.key(role))).collect();
+            std::array::from_fn(|role| spec.keys().position(settings.key(Role::ALL[role])));
+        let leaves = spec.leaves();
+        let value_bytes =
+            leaves.iter().map(|leaf| leaf.byte_size().unwrap_or(usize::MAX)).collect();
+        let bool_columns =
+            (0..leaves.len()).filter(|&column| leaves[column].dtype() == DType::Bool).collect();
+        let reward = role_columns[Role::Reward as usize].map(|column| &leaves[column]);
+        let rewards = reward.map_or((DType::F32, 0), |leaf| (leaf.dtype(), leaf.size()));
         let has_strings = groups.iter().any(|group| group.kind() == GroupKind::Strings);
         let mut schema = Self {
             spec,
@@ -67,6 +79,9 @@ impl Schema {
             places,
             shared_observations,
             role_columns,
+            value_bytes,
+            bool_columns,
+            rewards,
             has_strings,
             advice_on_discontinuity: String::new(),
         };

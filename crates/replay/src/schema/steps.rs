@@ -70,11 +70,16 @@ impl<'a> CheckedSteps<'a> {
             format_args!("one for each of {} keys", leaves.len()),
             values.len(),
         )?;
-        for (column, (leaf, value)) in leaves.iter().zip(values).enumerate() {
-            let is_valid = leaf.dtype() != DType::Bool || value.iter().all(|&byte| byte <= 1);
-            if leaf.byte_size() != Some(value.len()) || !is_valid {
-                return Err(bytes_misfit(schema.path(column), leaf, value));
-            }
+        let mut sizes = values.iter().zip(&schema.value_bytes);
+        let has_other_bytes = |&column: &usize| match *values[column] {
+            [byte] => byte > 1,
+            ref bytes => bytes.iter().any(|&byte| byte > 1),
+        };
+        let misfit = sizes.position(|(value, &size)| value.len() != size);
+        if let Some(column) =
+            misfit.or_else(|| schema.bool_columns.iter().copied().find(has_other_bytes))
+        {
+            return Err(bytes_misfit(schema.path(column), &leaves[column], values[column]));
         }
         Ok(Self { len: 1, columns: values, strings: &[] })
     }
@@ -99,22 +104,16 @@ impl<'a> CheckedSteps<'a> {
         }
     }
 
-    /// A byte for each step, which is not zero if it has `flag` set. Nothing, if the steps lack that key.
+    /// All values of the key that has `role`, such as a byte for each step of a flag. Nothing, if there is no such key.
     #[inline(always)]
-    pub(crate) fn flags(&self, schema: &Schema, flag: Role) -> &'a [u8] {
-        schema.column_of(flag).map_or(&[], |column| self.columns[column])
+    pub(crate) fn values_of(&self, schema: &Schema, role: Role) -> &'a [u8] {
+        schema.column_of(role).map_or(&[], |column| self.columns[column])
     }
 
     /// The sum of each step's rewards, or 0 if the steps have none.
     #[inline(always)]
     pub(crate) fn rewards(&self, schema: &Schema) -> impl Fn(usize) -> f64 + Copy + use<'a> {
-        let (bytes, dtype, size) = match schema.column_of(Role::Reward) {
-            Some(column) => {
-                let leaf = &schema.spec.leaves()[column];
-                (self.columns[column], leaf.dtype(), leaf.size())
-            }
-            None => (&[][..], DType::F32, 0),
-        };
+        let (bytes, (dtype, size)) = (self.values_of(schema, Role::Reward), schema.rewards);
         let plain_rewards =
             if (dtype, size) == (DType::F32, 1) { bytes.as_chunks().0 } else { &[] };
         move |step| match plain_rewards.get(step) {

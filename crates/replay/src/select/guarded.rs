@@ -26,7 +26,10 @@ impl SelectorPanic {
     /// Fails if the selector has panicked.
     #[inline(always)]
     pub(crate) fn check(&self) -> Result<()> {
-        self.0.get().map_or(Ok(()), |message| Err(Error::callback("the selector", &**message)))
+        match self.0.get() {
+            None => Ok(()),
+            Some(message) => Err(Error::callback("the selector", &**message)),
+        }
     }
 
     /// What `call` returns, unless it or an earlier call panicked.

@@ -63,16 +63,24 @@ impl LiveItems {
         }
     }
 
-    /// Returns whether it was there.
+    /// Removes those of `items` that are there, moves them to the front, and returns their count.
     #[inline(always)]
-    pub(crate) fn remove(&mut self, anchor: Slot) -> bool {
-        let page_before = self.bits.clear(anchor);
-        if page_before == anchor.bit() {
-            self.unlist(anchor.page());
+    pub(crate) fn remove(&mut self, items: &mut [ItemId]) -> usize {
+        let mut absent = 0;
+        for place in 0..items.len() {
+            let anchor = Slot::from(items[place]);
+            let page_before = self.bits.clear(anchor);
+            if page_before == anchor.bit() {
+                self.unlist(anchor.page());
+            }
+            if page_before & anchor.bit() == 0 {
+                absent += 1;
+            } else if absent > 0 {
+                items.swap(place - absent, place);
+            }
         }
-        let was_live = page_before & anchor.bit() != 0;
-        self.len -= usize::from(was_live);
-        was_live
+        self.len -= items.len() - absent;
+        items.len() - absent
     }
 
     #[cold]

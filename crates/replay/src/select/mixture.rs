@@ -75,6 +75,10 @@ impl Selector for Mixture {
         self.members.iter_mut().for_each(|member| member.set_priority(item, priority));
     }
 
+    fn set_priorities(&mut self, priorities: &[(ItemId, f64)]) {
+        self.members.iter_mut().for_each(|member| member.set_priorities(priorities));
+    }
+
     fn priority(&self, item: ItemId) -> Option<f64> {
         self.members.iter().find_map(|member| member.priority(item))
     }

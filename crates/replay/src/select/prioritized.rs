@@ -10,6 +10,8 @@ use crate::mem::{Frozen, words};
 const LARGEST_MASS: f64 = 1e290;
 /// What the tree of finite masses has for an infinite one, so that its leaves say all that there is to save.
 const INFINITE_ELSEWHERE: f64 = -0.0;
+/// So many stay in the nearer caches from one level of the tree to the next.
+const MOST_CHANGES_AT_ONCE: usize = 1024;
 
 /// Prioritized experience replay (Schaul et al., 2016).
 ///
@@ -113,14 +115,18 @@ impl Prioritized {
         self.last_admitted.1
     }
 
-    /// Gives each of `items` the mass that `mass_of` finds for its place.
-    fn set_masses(&mut self, items: &[ItemId], mut mass_of: impl FnMut(&mut Self, usize) -> f64) {
+    /// Gives each of `count` items the mass that `item_and_mass` finds for its place.
+    fn set_masses(
+        &mut self,
+        count: usize,
+        item_and_mass: impl Fn(&mut Self, usize) -> (ItemId, f64),
+    ) {
         let mut finite = std::mem::take(&mut self.changes);
         finite.clear();
-        for (place, item) in items.iter().enumerate() {
-            let mass = mass_of(self, place);
-            finite.push((item.index(), self.set_infinite(item.index(), mass)));
-        }
+        finite.extend((0..count).map(|place| {
+            let (item, mass) = item_and_mass(self, place);
+            (item.index(), self.set_infinite(item.index(), mass))
+        }));
         self.finite.set_many(&mut finite);
         self.changes = finite;
     }
@@ -140,13 +146,14 @@ impl Selector for Prioritized {
     }
 
     fn insert_many(&mut self, items: &[ItemId], priorities: Option<&[f64]>) {
-        self.set_masses(items, |this, place| {
-            this.admit(priorities.map_or(this.largest, |priorities| priorities[place]))
+        self.set_masses(items.len(), |this, place| {
+            let priority = priorities.map_or(this.largest, |priorities| priorities[place]);
+            (items[place], this.admit(priority))
         });
     }
 
     fn remove_many(&mut self, items: &[ItemId]) {
-        self.set_masses(items, |_, _| 0.0);
+        self.set_masses(items.len(), |_, place| (items[place], 0.0));
     }
 
     fn select(&mut self, items: Items<'_>, rng: &mut Rng) -> ItemId {
@@ -176,12 +183,12 @@ impl Selector for Prioritized {
     }
 
     fn set_priorities(&mut self, priorities: &[(ItemId, f64)]) {
-        let mut finite = Vec::with_capacity(priorities.len());
-        for &(item, priority) in priorities {
-            let mass = self.admit(priority);
-            finite.push((item.index(), self.set_infinite(item.index(), mass)));
+        for priorities in priorities.chunks(MOST_CHANGES_AT_ONCE) {
+            self.set_masses(priorities.len(), |this, place| {
+                let (item, priority) = priorities[place];
+                (item, this.admit(priority))
+            });
         }
-        self.finite.set_many(&mut finite);
     }
 
     fn priority(&self, item: ItemId) -> Option<f64> {

@@ -60,7 +60,7 @@ impl<S: Selector> SelectorTester<S> {
         let place = self.oldest_first.iter().position(|&held| held == item);
         let not_held = || Error::invalid("item", "one that is held", format_args!("{item:?}"));
         self.oldest_first.remove(place.ok_or_else(not_held)?);
-        self.live.remove(item.into());
+        self.live.remove(&mut [item]);
         self.free_ids.push(item);
         self.selector.remove(item);
         Ok(())

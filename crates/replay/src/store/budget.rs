@@ -146,9 +146,7 @@ fn default_rows_each(
     // Under a budget each is a mapping or a file of its own, and a process may have only so many.
     let largest = largest.max(budget.unwrap_or(0) >> 12);
     let affordable = budget.map_or(usize::MAX, |bytes| bytes / 16 / writers.max(4));
-    wanted
-        .min(rows_in(largest))
-        .min(affordable / row_bytes)
-        .min(1 << 16)
-        .min(MOST_ROWS / 2 / environments)
+    // Evicting a lane's first row of each chunk is slow, so thousands of environments get larger ones.
+    let most = rows_in(largest).max(if environments > 1 { 32 } else { 0 });
+    wanted.min(most).min(affordable / row_bytes).min(1 << 16).min(MOST_ROWS / 2 / environments)
 }

@@ -1,6 +1,5 @@
 //! The table of chunks, and the bytes that they take.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
@@ -36,13 +35,13 @@ pub(crate) struct Store {
     /// The rows of shared chunks that the index has released.
     released_shared_rows: usize,
     chunks_made: u64,
+    /// For each chunk number, the last [`HeldChunks`] to hold it, and its place there.
+    last_held: Vec<(u64, u32)>,
     holders_made: u64,
 }
 
 struct Chunk {
     segments: Segments,
-    /// The number of the last [`HeldChunks`] to hold it, and its place there.
-    last_held: Cell<(u64, u32)>,
     /// Chunks count up in the order in which they were opened.
     serial: u64,
     /// Those whose rows it has.
@@ -117,6 +116,7 @@ impl Store {
         self.open_bytes += if chunk.is_open { chunk.sizes.memory } else { 0 };
         let number = self.free_numbers.pop().unwrap_or_else(|| {
             self.chunks.push(None);
+            self.last_held.push((0, 0));
             self.chunks.len() as u32 - 1
         });
         self.chunks[number as usize] = Some(chunk);
@@ -280,7 +280,12 @@ impl Store {
     /// Starts a list of the chunks that one read needs.
     pub(crate) fn hold_chunks(&mut self) -> HeldChunks<'_> {
         self.holders_made += 1;
-        HeldChunks { store: self, segments: Vec::new() }
+        HeldChunks {
+            number: self.holders_made,
+            chunks: &self.chunks,
+            last_held: &mut self.last_held,
+            segments: Vec::new(),
+        }
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {
@@ -391,10 +396,8 @@ impl Store {
 
 impl Chunk {
     fn new(segments: Segments, serial: u64, writers: Range<u64>, sizes: Sizes) -> Self {
-        let (last_held, pieces) = Default::default();
         Self {
             segments,
-            last_held,
             serial,
             owners: (writers.end - writers.start > 1).then(Owners::default),
             writers,
@@ -402,31 +405,34 @@ impl Chunk {
             rows: 0,
             rows_in_use: 0,
             sizes,
-            pieces,
+            pieces: Pieces::default(),
         }
     }
 }
 
 /// The chunks that one read needs, each listed once.
 pub(crate) struct HeldChunks<'a> {
-    store: &'a Store,
+    number: u64,
+    chunks: &'a [Option<Chunk>],
+    last_held: &'a mut [(u64, u32)],
     segments: Vec<Segments>,
 }
 
 impl HeldChunks<'_> {
     /// Lists the chunks of `runs`, and replaces the number of each with its place in the list.
-    pub(crate) fn hold(&mut self, mut runs: Vec<Run>) -> Vec<Run> {
-        let (chunks, holder) = (&self.store.chunks[..], self.store.holders_made);
-        for run in &mut runs {
+    #[inline(never)]
+    pub(crate) fn hold(&mut self, runs: &mut [Run]) {
+        let (number, last_held) = (self.number, &mut *self.last_held);
+        for run in runs {
             // Padding is in no chunk.
-            let Some(Some(chunk)) = chunks.get(run.chunk as usize) else { continue };
-            if chunk.last_held.get().0 != holder {
-                chunk.last_held.set((holder, self.segments.len() as u32));
-                self.segments.push(chunk.segments.clone());
+            let Some((holder, place)) = last_held.get_mut(run.chunk as usize) else { continue };
+            if *holder != number {
+                let chunk = self.chunks[run.chunk as usize].as_ref();
+                (*holder, *place) = (number, self.segments.len() as u32);
+                self.segments.push(chunk.expect("a chunk in use is never freed").segments.clone());
             }
-            run.chunk = chunk.last_held.get().1;
+            run.chunk = *place;
         }
-        runs
     }
 
     pub(crate) fn into_list(self) -> Vec<Segments> {

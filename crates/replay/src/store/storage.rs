@@ -113,7 +113,7 @@ impl Storage {
     /// Compacting it again changes nothing, so a restored chunk counts toward a budget as it did.
     pub(crate) fn compact(&self, schema: &Schema, chunk: Detached) -> Detached {
         let (mut compacted, rows) = (chunk.clone(), chunk.rows);
-        compacted.capacity = chunk.capacity.min(rows.next_power_of_two());
+        compacted.capacity = capacity_once_sealed(rows, chunk.capacity);
         let compact =
             |(segment, group)| self.compact_segment(segment, group, rows, compacted.capacity);
         match chunk.segments.iter().zip(schema.groups()).map(compact).collect() {
@@ -294,5 +294,23 @@ impl SpillTurn<'_> {
         chunk.segments =
             chunk.segments.iter().zip(schema.groups()).map(spill).collect::<Result<_>>()?;
         Ok(chunk)
+    }
+}
+
+/// A copy has to free a quarter. A full shared chunk would otherwise be copied to free its slack.
+fn capacity_once_sealed(rows: usize, capacity: usize) -> usize {
+    let smaller = rows.next_power_of_two();
+    if smaller <= capacity - capacity / 4 { smaller } else { capacity }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::capacity_once_sealed;
+
+    #[test]
+    fn only_a_chunk_with_much_unused_room_is_copied() {
+        assert_eq!(capacity_once_sealed(31 * 1034, 32 * 1024 + 256), 32 * 1024 + 256);
+        assert_eq!(capacity_once_sealed(300, 1024), 512);
+        assert_eq!(capacity_once_sealed(300, 512), 512);
     }
 }

@@ -5,7 +5,8 @@ use std::fs;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 use stepwell_replay::{
-    Autoreset, Builder, Capacity, Error, Fifo, Prioritized, Replay, SavedReplay, Tensor, batch,
+    Autoreset, Builder, Capacity, Error, Fifo, Prioritized, Replay, SavedReplay, StepPriorities,
+    Tensor, Windows, batch,
 };
 use stepwell_streams::Checkpoints;
 
@@ -199,5 +200,49 @@ fn chunks_that_environments_shared_can_be_compressed_and_saved_again() -> Outcom
     Replay::builder().compress(["image"]).load(&SavedReplay::open(&raw)?)?.save(&compressed)?;
     let batch = Replay::load(&compressed)?.sample(16)?;
     assert_eq!(batch.get("image")?, images.get("image")?);
+    Ok(())
+}
+
+/// A chunk counts for more once it is closed, if environments share it or its strings are long.
+#[test]
+fn closing_the_writers_of_a_replay_that_fills_its_capacity_in_bytes_loses_no_step() -> Outcome {
+    const ENVIRONMENTS: usize = 64;
+    let numbers = batch! { "x" => vec![0u64; ENVIRONMENTS] };
+    let strings =
+        batch! { "x" => Tensor::from_vec(&[ENVIRONMENTS], vec!["x".repeat(200); ENVIRONMENTS])? };
+    for steps in [numbers, strings] {
+        let builder = || Replay::builder().capacity(Capacity::Bytes(400_000)).chunk_steps(1);
+        let (replay, directory) = (builder().build()?, tempfile::tempdir()?);
+        let mut writer = replay.vector_writer(ENVIRONMENTS, Autoreset::Disabled);
+        while replay.stats().inserts == replay.len() as u64 {
+            writer.add(&steps)?;
+        }
+        // New writers take up the room that is left, and evict nothing.
+        let _idle = replay.named_vector_writer("idle", ENVIRONMENTS, Autoreset::Disabled)?;
+        let mut checkpoints = Checkpoints::open(&directory)?;
+        save(&mut checkpoints, &replay)?;
+        let restored = restore(&checkpoints, builder().resume_writer("idle"))?;
+        assert_eq!(restored.len(), replay.len(), "{:?}", steps.spec());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_window_keeps_the_priority_that_it_had_from_a_burn_in_that_is_gone() -> Outcome {
+    let builder = || {
+        Replay::builder()
+            .windows(Windows::new(1).burn_in(1).padded())
+            .capacity(Capacity::Steps(2))
+            .step_priorities(StepPriorities::new())
+            .selector(Prioritized::new(1.0))
+    };
+    let (replay, directory) = (builder().build()?, tempfile::tempdir()?);
+    replay.writer().add_many_with_priorities(&numbered(0..3), &[8.0, 0.0, 2.0])?;
+    let mut checkpoints = Checkpoints::open(&directory)?;
+    save(&mut checkpoints, &replay)?;
+    let restored = restore(&checkpoints, builder())?;
+    // The means of 8 and 0, and of 0 and 2.
+    let totals = [&replay, &restored].map(|replay| replay.masses().map(|masses| masses.total));
+    assert_eq!(totals, [Some(5.0); 2]);
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 
 use crate::id::{PAGE_ROWS, Slot};
-use crate::mem::prefetch;
+use crate::mem::{Handle, prefetch};
 
 /// Names a lane while it is open or has steps. After that, a new lane may get the id.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +74,12 @@ pub(super) struct Lane {
     /// Copies of the first and the last of `pages`, which adding and evicting need.
     pub(super) oldest_page: u32,
     pub(super) newest_page: u32,
+    /// The newest page's list of locations, once an add has seen that it has one.
+    pub(super) newest_list: Option<Handle>,
+    /// So many of the oldest steps each take just the oldest row with them, which is in `oldest_chunk`, and
+    /// leave a step in the same page. It may be an underestimate.
+    pub(super) plain_steps: u32,
+    pub(super) oldest_chunk: u32,
     /// The pages from the one that holds `oldest_row` on.
     pub(super) pages: VecDeque<u32>,
 }
@@ -114,6 +120,7 @@ impl Lane {
     pub(super) fn push_page(&mut self, page: u32) {
         self.pages.push_back(page);
         (self.oldest_page, self.newest_page) = (self.pages[0], page);
+        self.newest_list = None;
     }
 
     pub(super) fn pop_page(&mut self) -> Option<u32> {

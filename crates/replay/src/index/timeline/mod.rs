@@ -14,11 +14,13 @@
 //!
 //! The rest of the index does not know of those rows. It asks this module about steps.
 
+mod ends;
 mod lane;
 mod pages;
 mod positions;
 mod saved;
-mod spans;
+mod span;
+mod views;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -28,10 +30,10 @@ pub(crate) use lane::LaneId;
 pub(super) use lane::PerLane;
 use pages::Pages;
 pub(super) use saved::require_sound;
-pub(crate) use spans::Span;
+pub(crate) use span::Span;
 
-use crate::id::{ItemId, Location, PAGE_ROWS, Slot};
-use crate::mem::Bits;
+use crate::id::{Location, PAGE_ROWS, Slot};
+use crate::mem::{Bits, SlabSizes};
 
 #[derive(Default)]
 pub(crate) struct Timeline {
@@ -54,6 +56,10 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
+    pub(super) fn new(slab_sizes: SlabSizes) -> Self {
+        Self { pages: Pages::new(slab_sizes), ..Self::default() }
+    }
+
     pub(super) fn share_observations(&mut self) {
         self.reset_rows = 1;
     }
@@ -261,155 +267,4 @@ impl Timeline {
         self.unused_lanes.push(lane);
         true
     }
-
-    /// Adds a step to each of `lanes`, stored from `location` on, and fills `slots` with theirs. If the first
-    /// starts an episode whose first observation has a row, that is the one before `location`.
-    #[inline(always)]
-    pub(super) fn push_steps(
-        &mut self,
-        lanes: &[LaneId],
-        location: Location,
-        starts_episode: bool,
-        slots: &mut [ItemId],
-    ) {
-        if starts_episode && self.reset_rows == 1 {
-            self.push_reset_row(lanes[0], Location { row: location.row - 1, ..location });
-        }
-        for ((&id, slot), row) in lanes.iter().zip(&mut *slots).zip(location.row..) {
-            let lane = &mut self.lanes[id];
-            *slot = push_row(&mut self.pages, id, lane, Location { row, ..location }).into();
-            lane.steps += 1;
-            lane.steps_added += 1;
-        }
-        if starts_episode && self.reset_rows == 0 {
-            self.episode_starts.set(slots[0].into());
-        }
-        self.steps += lanes.len();
-    }
-
-    #[inline(never)]
-    fn push_reset_row(&mut self, id: LaneId, location: Location) {
-        let lane = &mut self.lanes[id];
-        self.episode_starts.set(push_row(&mut self.pages, id, lane, location));
-        if lane.steps == 0 {
-            lane.oldest_step = lane.end;
-            self.release_rows_before(id, self.lanes[id].end - 1);
-        }
-    }
-
-    /// Marks the lane's newest step as the end of its episode, which no flag says.
-    pub(super) fn cut_off(&mut self, lane: LaneId) {
-        if self.lanes[lane].steps > 0 {
-            self.cut_offs.set(self.lanes[lane].newest_slot());
-        }
-    }
-
-    /// Drops the oldest step of each of `lanes`, and fills `slots` with theirs. Calls `forgotten` with each closed
-    /// lane that this has emptied.
-    #[inline(always)]
-    pub(super) fn pop_steps(
-        &mut self,
-        lanes: impl Iterator<Item = LaneId>,
-        slots: &mut [ItemId],
-        mut forgotten: impl FnMut(LaneId),
-    ) {
-        self.steps -= slots.len();
-        let (reset_rows, mut released) = (self.reset_rows, (0, 0));
-        for (slot, id) in slots.iter_mut().zip(lanes) {
-            let lane = &mut self.lanes[id];
-            lane.steps -= 1;
-            // Mostly the next row is a step in the same page, so that just the oldest row goes.
-            let (oldest, next_place) =
-                (lane.oldest_slot(), lane.oldest_row % PAGE_ROWS + reset_rows + 1);
-            if lane.steps == 0
-                || next_place >= PAGE_ROWS
-                || self.episode_starts.word(oldest.page()) >> next_place & reset_rows != 0
-            {
-                *slot = self.move_past_oldest_step(id, &mut forgotten).into();
-                continue;
-            }
-            *slot = Slot::new(lane.oldest_page, lane.oldest_step).into();
-            lane.oldest_step += 1;
-            lane.oldest_row += 1;
-            let chunk = self.pages.chunk_of_oldest(oldest);
-            if chunk != released.0 {
-                self.release(std::mem::replace(&mut released, (chunk, 0)));
-            }
-            released.1 += 1;
-        }
-        self.release(released);
-    }
-
-    /// Returns the slot of that step, which has already been taken off the lane's count.
-    #[inline(never)]
-    fn move_past_oldest_step(&mut self, id: LaneId, forgotten: &mut dyn FnMut(LaneId)) -> Slot {
-        let Lane { oldest_step: row, steps, .. } = self.lanes[id];
-        let (slot, next) =
-            (self.slot(id, row), if steps > 0 { self.next_step(id, row) } else { row + 1 });
-        self.lanes[id].oldest_step = next;
-        self.release_rows_before(id, next - self.reset_rows);
-        if steps == 0 && self.forget_lane_if_empty(id) {
-            forgotten(id);
-        }
-        slot
-    }
-
-    #[inline(always)]
-    fn release(&mut self, (chunk, rows): (u32, usize)) {
-        match self.released_rows.last_mut() {
-            Some((last, count)) if *last == chunk => *count += rows,
-            _ if rows > 0 => self.released_rows.push((chunk, rows)),
-            _ => {}
-        }
-    }
-
-    /// Tells the store that the lane's rows before `end` are not needed, and frees their pages.
-    #[inline(always)]
-    fn release_rows_before(&mut self, id: LaneId, end: u64) {
-        while self.lanes[id].oldest_row < end {
-            self.release((self.pages.location(self.lanes[id].oldest_slot()).chunk, 1));
-            let lane = &mut self.lanes[id];
-            lane.oldest_row += 1;
-            if lane.oldest_row.is_multiple_of(PAGE_ROWS) {
-                let page = lane.pop_page().expect("a held row has a page");
-                self.free_page(page);
-            }
-        }
-    }
-
-    #[cold]
-    fn free_page(&mut self, page: u32) {
-        self.episode_starts.clear_page(page as usize);
-        self.cut_offs.clear_page(page as usize);
-        self.pages.free(page);
-    }
-
-    #[inline(always)]
-    pub(super) fn take_released_rows(&mut self, mut release: impl FnMut(u32, usize)) {
-        while let Some((chunk, count)) = self.released_rows.pop() {
-            release(chunk, count);
-        }
-    }
-}
-
-#[inline(always)]
-fn push_row(pages: &mut Pages, id: LaneId, lane: &mut Lane, location: Location) -> Slot {
-    let row = lane.end;
-    lane.end += 1;
-    if row.is_multiple_of(PAGE_ROWS) {
-        start_page(pages, id, lane, location);
-    }
-    let slot = Slot::new(lane.newest_page, row);
-    pages.set_location(slot, location);
-    slot
-}
-
-/// Gives the lane a page for its newest row, which is at `location`.
-#[cold]
-fn start_page(pages: &mut Pages, id: LaneId, lane: &mut Lane, location: Location) {
-    let page = pages.allocate(id, lane.end - 1, lane.steps_added, location);
-    if let Some(&previous) = lane.pages.back() {
-        pages.link(previous, page);
-    }
-    lane.push_page(page);
 }

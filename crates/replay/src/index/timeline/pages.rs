@@ -1,8 +1,10 @@
 //! Pages of 64 slots: whose rows they are, and where those are stored.
 
+use std::ops::Range;
+
 use super::lane::LaneId;
 use crate::id::{Location, PAGE_ROWS, Slot};
-use crate::mem::{Frozen, Table, prefetch};
+use crate::mem::{Arena, Frozen, Handle, SlabSizes, Table, prefetch, prefetch_start};
 
 #[derive(Default)]
 pub(super) struct Pages {
@@ -11,18 +13,22 @@ pub(super) struct Pages {
     unused: Table<u32>,
     /// For each page, its lane's next one. That is how a checkpoint holds the lanes' lists of pages.
     next: Table<u32>,
+    /// The locations of the rows of pages that are scattered, as they are where environments share chunks.
+    lists: Arena<[Location; PAGE_ROWS as usize]>,
 }
 
 #[derive(Default)]
 struct Page {
     lane: LaneId,
+    /// The lane's page before this one, while that is held.
+    previous: u32,
     /// The lane's row that is in its first slot, a multiple of 64.
     first_row: u64,
     /// What the lane's `steps_added` was when it got that row.
     steps_added_before: u64,
     /// Where the row in the first slot is. The others follow it in the same chunk, unless they are listed.
     first_location: Location,
-    listed_locations: Option<Box<[Location; PAGE_ROWS as usize]>>,
+    list: Option<Handle>,
 }
 
 impl Page {
@@ -30,24 +36,25 @@ impl Page {
     fn unlisted_location(&self, place: u32) -> Location {
         Location { row: self.first_location.row.wrapping_add(place), ..self.first_location }
     }
-
-    #[cold]
-    fn list_locations(&mut self) -> &mut [Location; PAGE_ROWS as usize] {
-        let locations = std::array::from_fn(|place| self.unlisted_location(place as u32));
-        self.listed_locations.insert(Box::new(locations))
-    }
 }
 
 impl Pages {
-    /// Pages that have no rows yet.
-    pub(super) fn restore(next: Table<u32>, unused: Table<u32>) -> Self {
-        Self { all: std::iter::repeat_with(Page::default).take(next.len()).collect(), unused, next }
+    pub(super) fn new(slab_sizes: SlabSizes) -> Self {
+        Self { lists: Arena::new(slab_sizes), ..Self::default() }
+    }
+
+    /// Takes up saved pages, which have no rows yet.
+    pub(super) fn restore(&mut self, next: Table<u32>, unused: Table<u32>) {
+        self.all.resize_with(next.len(), Page::default);
+        (self.next, self.unused) = (next, unused);
     }
 
     /// Only the `pages`, which are numbered anew in that order. Each is linked to the one after it.
     pub(super) fn renumber(&mut self, pages: &[u32]) {
         self.all = pages.iter().map(|&page| std::mem::take(&mut self.all[page as usize])).collect();
         (self.unused, self.next) = (Table::default(), (1..=pages.len() as u32).collect());
+        self.lists.retain(self.all.iter_mut().filter_map(|page| page.list.as_mut()));
+        self.all.iter_mut().skip(1).zip(0..).for_each(|(page, before)| page.previous = before);
     }
 
     /// The links, and the unused pages.
@@ -62,6 +69,13 @@ impl Pages {
 
     pub(super) fn link(&mut self, page: u32, next: u32) {
         self.next[page as usize] = next;
+        self.all[next as usize].previous = page;
+    }
+
+    /// The last slot of the lane's page before that of `slot`.
+    #[inline(always)]
+    pub(super) fn last_slot_before(&self, slot: Slot) -> Slot {
+        Slot::new(self.all[slot.page()].previous, PAGE_ROWS - 1)
     }
 
     pub(super) fn next(&self, page: u32) -> u32 {
@@ -98,7 +112,7 @@ impl Pages {
     }
 
     pub(super) fn free(&mut self, number: u32) {
-        self.all[number as usize].listed_locations = None;
+        self.all[number as usize].list.take().inspect(|&list| self.lists.remove(list));
         self.unused.push(number);
     }
 
@@ -115,36 +129,73 @@ impl Pages {
     #[inline(always)]
     pub(super) fn location(&self, slot: Slot) -> Location {
         let page = &self.all[slot.page()];
-        match &page.listed_locations {
-            Some(locations) => locations[slot.place_in_page() as usize],
+        match page.list {
+            Some(list) => self.lists.get(list)[slot.place_in_page() as usize],
             None => page.unlisted_location(slot.place_in_page()),
         }
     }
 
-    /// The chunk of a lane's oldest row. Its locations were written long ago, so this asks for the next ones.
+    pub(super) fn are_mostly_listed(&self) -> bool {
+        self.lists.len() > self.all.len() / 2
+    }
+
+    /// Asks for what [`Self::location`] reads.
     #[inline(always)]
-    pub(super) fn chunk_of_oldest(&self, slot: Slot) -> u32 {
-        let page = &self.all[slot.page()];
-        let Some(locations) = &page.listed_locations else { return page.first_location.chunk };
-        let location = &locations[slot.place_in_page() as usize];
-        prefetch(std::ptr::from_ref(location).wrapping_add(8));
-        location.chunk
+    pub(super) fn prefetch_location(&self, slot: Slot) {
+        self.listed_locations(slot).inspect(|locations| prefetch(locations.as_ptr()));
+    }
+
+    /// Asks for what [`Self::rows_in_one_chunk`] reads.
+    #[inline(always)]
+    pub(super) fn prefetch_locations_from(&self, slot: Slot) {
+        prefetch_start(bytemuck::cast_slice(self.listed_locations(slot).unwrap_or_default()));
+    }
+
+    /// The chunk of the row at `slot`, and how many of the page's `most` rows from there on are in it.
+    #[inline(always)]
+    pub(super) fn rows_in_one_chunk(&self, slot: Slot, most: u32) -> (u32, u32) {
+        let chunk = self.location(slot).chunk;
+        let other = self.listed_locations(slot).and_then(|locations| {
+            locations[..most as usize].iter().position(|location| location.chunk != chunk)
+        });
+        (chunk, other.map_or(most, |rows| rows as u32))
     }
 
     /// The locations of the page's slots from `slot` on, unless they follow each other.
     #[inline(always)]
     pub(super) fn listed_locations(&self, slot: Slot) -> Option<&[Location]> {
-        Some(&self.all[slot.page()].listed_locations.as_ref()?[slot.place_in_page() as usize..])
+        Some(&self.lists.get(self.all[slot.page()].list?)[slot.place_in_page() as usize..])
+    }
+
+    /// Sets a location, where the page's slots at `known` places have theirs already. Returns the page's list, if
+    /// it has one now: later locations may go straight to [`Self::set_listed`].
+    #[inline(always)]
+    pub(super) fn set_location(
+        &mut self,
+        slot: Slot,
+        location: Location,
+        known: Range<u32>,
+    ) -> Option<Handle> {
+        let page = &self.all[slot.page()];
+        if page.list.is_none() && page.unlisted_location(slot.place_in_page()) == location {
+            return None;
+        }
+        let list = page.list.unwrap_or_else(|| self.list_locations(slot.page(), known));
+        self.set_listed(list, slot, location);
+        Some(list)
     }
 
     #[inline(always)]
-    pub(super) fn set_location(&mut self, slot: Slot, location: Location) {
-        let (page, place) = (&mut self.all[slot.page()], slot.place_in_page());
-        if let Some(locations) = &mut page.listed_locations {
-            locations[place as usize] = location;
-        } else if page.unlisted_location(place) != location {
-            page.list_locations()[place as usize] = location;
-        }
+    pub(super) fn set_listed(&mut self, list: Handle, slot: Slot, location: Location) {
+        self.lists.get_mut(list)[slot.place_in_page() as usize] = location;
+    }
+
+    #[cold]
+    fn list_locations(&mut self, number: usize, places: Range<u32>) -> Handle {
+        let (page, list) = (&mut self.all[number], self.lists.add());
+        let locations = self.lists.get_mut(list);
+        places.for_each(|place| locations[place as usize] = page.unlisted_location(place));
+        *page.list.insert(list)
     }
 
     /// Sets the location of a restored page's newest row.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::pages::Pages;
 use super::{Lane, LaneId, Timeline};
 use crate::error::{Error, Result};
 use crate::format::{self, TableName, Tables};
@@ -63,7 +62,7 @@ impl Timeline {
             )
         };
         unused.iter().try_for_each(&mut meet)?;
-        self.pages = Pages::restore(next, unused);
+        self.pages.restore(next, unused);
         let mut lanes = Vec::new();
         for (number, record) in tables.lanes() {
             lanes.push((self.restore_lane(&record, &mut meet)?, number, record));
@@ -105,6 +104,7 @@ impl Timeline {
             let reset_rows =
                 self.reset_rows * u64::from(self.episode_starts.word(page as usize).count_ones());
             lane.steps_added += (end - first_row).min(PAGE_ROWS).saturating_sub(reset_rows);
+            lane.pages.back().inspect(|&&previous| self.pages.link(previous, page));
             lane.push_page(page);
             page = self.pages.next(page);
         }
@@ -173,7 +173,7 @@ impl Timeline {
         if (row + 1).is_multiple_of(PAGE_ROWS) || row + 1 == self.lanes[lane].end {
             self.pages.set_newest_location(slot, location);
         }
-        self.pages.set_location(slot, location);
+        self.pages.set_location(slot, location, slot.place_in_page()..PAGE_ROWS as u32);
     }
 
     /// Numbers the pages that are in use from 0, lane by lane, and returns their former numbers in that order.

@@ -1,24 +1,24 @@
-//! Placing, staging and publishing the steps that go in at once: a time step of a vector writer, or a run of a
+//! Placing, staging and publishing the rows that go in at once: a time step of a vector writer, or a run of a
 //! plain one.
 //!
-//! Steps are handled in *runs*, each of which is one copy for each column and one call of the index. Only a run's
-//! first step may start an episode, and only its last may end one. For one time step of six environments that
-//! share a chunk:
+//! Steps are handled in *runs*, each of which is one copy for each column. Only a run's first step may start an
+//! episode. For one time step of six environments that share a chunk:
 //!
 //! ```text
 //! environment   0   1     2   3        4        5
 //! step              ends      masked   starts
-//! run           a   a     b   c        d        d
+//! run           a   a     a   b        c        c
 //! row           0   1     2            4        5     row 3 has the first observation of environment 4
 //! ```
 
+use std::ops::Range;
+
 use super::Checked;
-use super::classify::StepKind;
+use super::classify::{StepKind, count_continuing};
 use super::environments::Environments;
 use crate::core::Publishing;
 use crate::error::Result;
 use crate::id::Location;
-use crate::index::NewSteps;
 use crate::mem;
 use crate::store::{OpenChunk, Placement};
 
@@ -37,8 +37,8 @@ pub(super) struct Run {
 
 impl Run {
     #[inline(always)]
-    pub(super) fn end(&self) -> usize {
-        self.placement.step + self.placement.len
+    pub(super) fn steps(&self) -> Range<usize> {
+        self.placement.step..self.placement.step + self.placement.len
     }
 }
 
@@ -52,17 +52,7 @@ fn place_run(
     row: u32,
 ) -> Placement {
     let (first, rest) = (kinds[step], &kinds[step + 1..end]);
-    let mut len = 1;
-    if first.is_stored() && !first.ends_episode() {
-        let words = rest.as_chunks::<8>().0.iter();
-        let skipped = 8 * words
-            .take_while(|word| word.map(StepKind::bits) == [StepKind::ORDINARY.bits(); 8])
-            .count();
-        let ordinary = skipped
-            + rest[skipped..].iter().take_while(|&&kind| kind == StepKind::ORDINARY).count();
-        len +=
-            ordinary + usize::from(rest.get(ordinary).is_some_and(|last| last.continues_episode()));
-    }
+    let len = 1 + if first.is_stored() { count_continuing(rest) } else { 0 };
     Placement { step, row: row + input.reset_rows_before(first), len }
 }
 
@@ -115,7 +105,7 @@ impl Run {
         kinds: &[StepKind],
         environments: &mut Environments,
     ) -> Result<()> {
-        let (Checked { schema, steps, .. }, Placement { step, row, len }) = (input, self.placement);
+        let (Checked { schema, steps, .. }, Placement { step, row, .. }) = (input, self.placement);
         let (Some(chunk), true) = (&mut environments.chunks[self.chunk], kinds[step].is_stored())
         else {
             return Ok(());
@@ -123,20 +113,21 @@ impl Run {
         if input.reset_rows_before(kinds[step]) > 0 {
             chunk.stage_first_observation(schema, *steps, step, row - 1)?;
         }
-        let is_last_time_step = self.end() + input.environments > kinds.len();
+        let is_last_time_step = self.steps().end + input.environments > kinds.len();
         chunk.stage_steps(schema, steps, self.placement, is_last_time_step)?;
-        if let Some(final_steps) = &input.final_steps
-            && kinds[self.end() - 1].ends_episode()
-        {
-            let last = Placement { step: self.end() - 1, row: row + len as u32 - 1, len: 1 };
-            chunk.stage_steps(schema, final_steps, last, false)?;
+        if let Some(final_steps) = &input.final_steps {
+            for (step, row) in
+                self.steps().zip(row..).filter(|&(step, _)| kinds[step].ends_episode())
+            {
+                chunk.stage_steps(schema, final_steps, Placement { step, row, len: 1 }, false)?;
+            }
         }
         Ok(())
     }
 
-    /// Makes the steps part of the replay.
+    /// Shows readers the rows, and notes them as their environments' newest.
     #[inline(always)]
-    pub(super) fn publish(
+    pub(super) fn publish_rows(
         self,
         publishing: &mut Publishing<'_>,
         input: &Checked<'_>,
@@ -148,7 +139,7 @@ impl Run {
         let (kinds, is_plain) = (&kinds[step..step + len], input.environments == 1);
         // The run's environments, each of which has one of its last steps.
         let own = self.environment..self.environment + if is_plain { 1 } else { len };
-        let (lanes, last_steps) = (&environments.lanes[own.clone()], len - own.len()..len);
+        let last_steps = len - own.len()..len;
         environments.latest_kinds[own.clone()].copy_from_slice(&kinds[last_steps.clone()]);
 
         if let (Some(chunk), true) = (&mut environments.chunks[self.chunk], kinds[0].is_stored()) {
@@ -158,31 +149,10 @@ impl Run {
                     own.start..own.start + input.reset_rows_before(kinds[0]) as usize;
                 publishing.publish_owners(chunk, [of_reset_row, own.clone()]);
             }
-            let first_newest_row = row + last_steps.start as u32;
+            let (chunk, first_newest_row) = (chunk.number(), row + last_steps.start as u32);
             for (place, newest_row) in environments.newest_rows[own].iter_mut().enumerate() {
-                *newest_row = first_newest_row + place as u32;
+                *newest_row = Location { chunk, row: first_newest_row + place as u32 };
             }
-
-            let (reward_of, mut done) = (input.steps.rewards(input.schema), 0);
-            while done < len {
-                let end =
-                    len.min(done + if is_plain { 1 } else { publishing.most_steps_at_once() });
-                let steps = NewSteps {
-                    lanes: if is_plain { lanes } else { &lanes[done..end] },
-                    location: Location { chunk: chunk.number(), row: row + done as u32 },
-                    starts_episode: kinds[done].starts_episode(),
-                    ends_episode: kinds[end - 1].ends_episode(),
-                    priorities: input
-                        .priorities
-                        .map(|priorities| &priorities[step + done..step + end]),
-                };
-                let first = step + done;
-                publishing.publish_steps(steps, move |place| reward_of(first + place));
-                done = end;
-            }
-        }
-        if kinds[len - 1].is_reset_or_end() {
-            publishing.set_awaits_reset(lanes[lanes.len() - 1], kinds[len - 1].awaits_reset());
         }
     }
 }

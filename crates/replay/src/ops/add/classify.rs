@@ -3,6 +3,7 @@
 use super::Checked;
 use crate::config::{Autoreset, NEXT, Role};
 use crate::error::{Error, Result};
+use crate::index::Places;
 use crate::schema::warn;
 
 /// A few bits, so that the steps of many environments are classified at once by vector instructions.
@@ -15,6 +16,8 @@ const STARTS_EPISODE: u8 = 2;
 const ENDS_EPISODE: u8 = 4;
 /// It is the call that only resets its environment.
 const RESETS: u8 = 8;
+/// It starts an episode although the one before has not ended.
+const CUTS_OFF: u8 = 64;
 // How it leaves its environment.
 const IN_EPISODE: u8 = 16;
 const AWAITS_RESET: u8 = 32;
@@ -26,11 +29,6 @@ impl StepKind {
     /// A masked step of an environment in this state.
     pub(super) fn leaving(is_in_episode: bool, awaits_reset: bool) -> Self {
         Self(bit_if(is_in_episode, IN_EPISODE) | bit_if(awaits_reset, AWAITS_RESET))
-    }
-
-    #[inline(always)]
-    pub(super) fn bits(self) -> u8 {
-        self.0
     }
 
     #[inline(always)]
@@ -46,6 +44,11 @@ impl StepKind {
     #[inline(always)]
     pub(super) fn ends_episode(self) -> bool {
         self.0 & ENDS_EPISODE != 0
+    }
+
+    #[inline(always)]
+    pub(super) fn cuts_episode_off(self) -> bool {
+        self.0 & CUTS_OFF != 0
     }
 
     /// Whether it is stored, in the episode of the step before.
@@ -82,11 +85,51 @@ impl StepKind {
         } else {
             IN_EPISODE
         };
-        let stored = self.0 | bit_if(!previous.leaves_episode_open(), STARTS_EPISODE) | state;
+        let start = if previous.leaves_episode_open() {
+            bit_if(self.starts_episode(), CUTS_OFF)
+        } else {
+            STARTS_EPISODE
+        };
+        let stored = self.0 | start | state;
         let stepped =
             if previous.awaits_reset() { RESETS | (self.0 & ENDS_EPISODE) } else { stored };
         Self(if self.is_stored() { stepped } else { previous.0 & (IN_EPISODE | AWAITS_RESET) })
     }
+}
+
+/// How many of the first `kinds` continue their episodes.
+#[inline(always)]
+pub(super) fn count_continuing(kinds: &[StepKind]) -> usize {
+    let all_continue = |eight: &&[StepKind; 8]| {
+        word_of(eight) & in_each_byte(STORED | STARTS_EPISODE) == in_each_byte(STORED)
+    };
+    let skipped = 8 * kinds.as_chunks().0.iter().take_while(all_continue).count();
+    skipped + kinds[skipped..].iter().take_while(|kind| kind.continues_episode()).count()
+}
+
+/// The places of those of `kinds` that are not [ordinary](StepKind::ORDINARY).
+#[inline(always)]
+pub(super) fn unusual_places(kinds: &[StepKind]) -> Places {
+    /// A product with it has the top bit of each byte of the other factor in its own top byte.
+    const GATHER_TOP_BITS: u64 = 0x0002_0408_1020_4081;
+    let (eights, rest) = kinds.as_chunks();
+    let of_rest =
+        rest.iter().rfold(0, |bits, &kind| bits << 1 | u128::from(kind != StepKind::ORDINARY));
+    Places::from_bits(eights.iter().rfold(of_rest, |bits, eight| {
+        let differences = word_of(eight) ^ in_each_byte(StepKind::ORDINARY.0);
+        // No kind has its top bit set, so the sum sets that of just the bytes that differ.
+        let top_bits = (differences + in_each_byte(0x7f)) & in_each_byte(0x80);
+        bits << 8 | u128::from(top_bits.wrapping_mul(GATHER_TOP_BITS) >> 56)
+    }))
+}
+
+#[inline(always)]
+fn word_of(kinds: &[StepKind; 8]) -> u64 {
+    u64::from_le_bytes(kinds.map(|kind| kind.0))
+}
+
+const fn in_each_byte(byte: u8) -> u64 {
+    u64::from_le_bytes([byte; 8])
 }
 
 #[inline(always)]
@@ -105,10 +148,10 @@ pub(super) fn classify(
     let Checked { schema, steps, mask, environments, .. } = *input;
     kinds.fill(StepKind(STORED));
     let [is_last, terminated, truncated] = Role::END_FLAGS;
-    mark(kinds, steps.flags(schema, Role::IsFirst), STARTS_EPISODE);
-    mark(kinds, steps.flags(schema, is_last), ENDS_EPISODE);
-    mark(kinds, steps.flags(schema, terminated), ENDS_EPISODE);
-    mark(kinds, steps.flags(schema, truncated), ENDS_EPISODE);
+    mark(kinds, steps.values_of(schema, Role::IsFirst), STARTS_EPISODE);
+    mark(kinds, steps.values_of(schema, is_last), ENDS_EPISODE);
+    mark(kinds, steps.values_of(schema, terminated), ENDS_EPISODE);
+    mark(kinds, steps.values_of(schema, truncated), ENDS_EPISODE);
     for (kind, &is_stepped) in kinds.iter_mut().zip(mask.unwrap_or_default()) {
         kind.0 = bit_if(is_stepped, kind.0);
     }

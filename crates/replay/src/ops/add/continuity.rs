@@ -51,7 +51,9 @@ impl Comparison<'_> {
             let rows = chunk.as_ref().map_or(&[][..], |chunk| chunk.published_rows(group));
             let (mut step, end) = (number * sharing, (number + 1) * sharing);
             while let Some(unconfirmed) = self.first_unconfirmed(step..end, rows) {
-                if !self.follows_stored_step(unconfirmed, chunk.as_ref())? {
+                if self.kinds[unconfirmed].continues_episode()
+                    && !self.follows_stored_step(unconfirmed, chunk.as_ref())?
+                {
                     return Ok(false);
                 }
                 step = unconfirmed + 1;
@@ -60,36 +62,18 @@ impl Comparison<'_> {
         Ok(true)
     }
 
-    /// The first of `steps` that continues an episode from an observation that an open chunk's `rows` do not show.
+    /// The first of `steps` whose observation is not in its environment's newest row among an open chunk's `rows`.
     #[inline(always)]
     fn first_unconfirmed(&self, steps: Range<usize>, rows: &[u8]) -> Option<usize> {
-        let Self { input, field, .. } = *self;
-        let (stride, rows) = (
-            input.schema.groups()[self.group].stride(),
-            rows.get(field.offset..).unwrap_or_default(),
-        );
-        let (kinds, newest_rows) =
-            (&self.kinds[steps.clone()], &self.environments.newest_rows[steps.clone()]);
-        if rows.is_empty() {
-            return Some(steps.start + kinds.iter().position(|kind| kind.continues_episode())?);
-        }
-        copy::with_constant_size(
-            field.size,
-            #[inline(always)]
-            |size| {
-                let given =
-                    &input.steps.column(self.columns.before)[steps.start * size..steps.end * size];
-                for (place, &row) in newest_rows.iter().enumerate() {
-                    let (start, given) = (row as usize * stride, &given[place * size..][..size]);
-                    let is_shown =
-                        start + size <= rows.len() && rows[start..start + size] == *given;
-                    if !is_shown && kinds[place].continues_episode() {
-                        return Some(steps.start + place);
-                    }
-                }
-                None
-            },
-        )
+        let Self { input, field, environments, .. } = *self;
+        let given = input
+            .steps
+            .column(self.columns.before)
+            .get(steps.start * field.size..)
+            .unwrap_or_default();
+        let (newest_rows, stride) =
+            (&environments.newest_rows[steps.clone()], input.schema.groups()[self.group].stride());
+        Some(steps.start + copy::first_value_not_in_row(given, newest_rows, field, rows, stride)?)
     }
 
     /// Compares with the earlier steps of the same add.
@@ -121,7 +105,7 @@ impl Comparison<'_> {
         let Self { input, environments, group, field, .. } = self;
         let (given, environment) =
             (input.steps.value(self.columns.before, field.size, step), step % input.environments);
-        let row = environments.newest_rows[environment] as usize;
+        let row = environments.newest_rows[environment].row as usize;
         Ok(match chunk.and_then(|chunk| chunk.last_frame(group, row)) {
             Some(frame) => frame == given,
             None => self.core.newest_row(environments.lanes[environment], group)?[field.offset..]

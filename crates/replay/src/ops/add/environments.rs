@@ -4,13 +4,14 @@ use super::Checked;
 use super::classify::StepKind;
 use crate::core::{Core, OpenWriter};
 use crate::error::Result;
+use crate::id::Location;
 use crate::index::LaneId;
 use crate::mem;
 use crate::store::OpenChunk;
 use crate::sync::Deadline;
 
 /// In the place of a row that is in no open chunk.
-const NO_ROW: u32 = u32::MAX;
+const NO_ROW: Location = Location { chunk: u32::MAX, row: u32::MAX };
 
 /// Each list has an entry for each environment, but for `chunks`, which may have one that all share.
 pub(super) struct Environments {
@@ -18,7 +19,7 @@ pub(super) struct Environments {
     /// The last step, which says in what state it left the environment.
     pub(super) latest_kinds: Vec<StepKind>,
     /// The row of the newest step in the environment's open chunk, or one past any chunk's end.
-    pub(super) newest_rows: Vec<u32>,
+    pub(super) newest_rows: Vec<Location>,
     pub(super) chunks: Vec<Option<OpenChunk>>,
 }
 

@@ -9,12 +9,13 @@
 //! 2. Then, for a *block* of steps at a time (`block`):
 //!    - **place** its steps in open chunks, opening new ones as needed (`environments`);
 //!    - **stage** their values there, without the lock;
-//!    - **publish** them under the lock.
+//!    - **publish** them under the lock: first their rows, and then the steps (`publish`).
 
 mod block;
 mod classify;
 mod continuity;
 mod environments;
+mod publish;
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -164,7 +165,7 @@ impl Adder {
 
     /// One step of a plain writer, with no leading axis.
     pub(crate) fn add_one_step(&mut self, step: &Batch, priority: Option<f64>) -> Result<()> {
-        priority.map_or(Ok(()), |priority| check_priorities(&[priority], 1, "steps"))?;
+        check_priority(priority)?;
         let schema = self.schema_for(step, &[])?;
         let mut batch = Cow::Borrowed(step);
         let mut lists = ColumnLists::default();
@@ -174,7 +175,7 @@ impl Adder {
 
     /// One step of a plain writer, as the bytes of each key.
     pub(crate) fn add_bytes(&mut self, values: &[&[u8]], priority: Option<f64>) -> Result<()> {
-        priority.map_or(Ok(()), |priority| check_priorities(&[priority], 1, "steps"))?;
+        check_priority(priority)?;
         let no_spec =
             || Error::invalid("add_bytes", "a replay that has a `spec` or a step", "neither");
         let steps = CheckedSteps::of_bytes(self.shared.schema().ok_or_else(no_spec)?, values)?;
@@ -335,16 +336,30 @@ impl Block<'_> {
         let mut publishing =
             core.begin_publishing(input.schema, awaits_limiter.then_some(deadline))?;
         for run in runs {
-            run.publish(&mut publishing, input, kinds, environments);
+            run.publish_rows(&mut publishing, input, kinds, environments);
+        }
+        let steps = first..runs[runs.len() - 1].steps().end;
+        if input.environments == 1 {
+            publish::one_by_one(&mut publishing, input, kinds, steps.clone(), environments);
+        } else {
+            publish::time_step(&mut publishing, *input, kinds, first, environments);
         }
         publishing.finish();
-        Ok(runs[runs.len() - 1].end())
+        Ok(steps.end)
     }
 }
 
 impl Drop for Adder {
     fn drop(&mut self) {
         self.environments.close(self.shared.core(), self.name.as_deref());
+    }
+}
+
+#[inline(always)]
+fn check_priority(priority: Option<f64>) -> Result<()> {
+    match priority {
+        Some(priority) => check_priorities(&[priority], 1, "steps"),
+        None => Ok(()),
     }
 }
 

@@ -13,8 +13,8 @@ use crate::sync::run_on_threads;
 /// A copy has to be this long for each thread before starting one pays.
 const BYTES_PER_THREAD: usize = 1 << 20;
 
-/// So many runs are on their way from memory while one is split.
-const RUNS_FETCHED_AHEAD: usize = 4;
+/// About so many bytes of the coming runs are on their way from memory while one is copied.
+const BYTES_FETCHED_AHEAD: usize = 2048;
 
 pub(super) struct GroupRows<'a> {
     chunks: &'a [Segments],
@@ -46,6 +46,18 @@ impl<'a> GroupRows<'a> {
         self.in_place.get(run.chunk as usize)?.get(start..start + run.len as usize * self.stride)
     }
 
+    /// Goes through `runs`, and has the processor fetch the starts of those that come next.
+    #[inline(always)]
+    fn fetching_ahead(&self, runs: &[Run]) -> impl Iterator<Item = Run> {
+        let run_bytes = runs.first().map_or(0, |run| run.len as usize * self.stride);
+        let mut upcoming = runs.iter().map(|&run| self.rows_in_place(run).unwrap_or_default());
+        let ahead = (BYTES_FETCHED_AHEAD / run_bytes.max(64)).max(1);
+        upcoming.by_ref().take(ahead).for_each(mem::prefetch_start);
+        runs.iter()
+            .copied()
+            .inspect(move |_| mem::prefetch_start(upcoming.next().unwrap_or_default()))
+    }
+
     pub(super) fn start_reading(&self, runs: &[Run]) {
         for &run in runs {
             self.segment(run).inspect(|segment| segment.start_reading(run.rows(), self.stride));
@@ -72,7 +84,7 @@ impl<'a> GroupRows<'a> {
 
     fn copy(&self, runs: &[Run], mut out: &mut [u8]) -> Result<()> {
         let reader = &mut RowReader::new(self.stride);
-        for &run in runs {
+        for run in self.fetching_ahead(runs) {
             let target = out.split_off_mut(..run.len as usize * self.stride);
             self.copy_run(reader, run, target.expect("the runs fill the output"))?;
         }
@@ -81,7 +93,8 @@ impl<'a> GroupRows<'a> {
 
     #[inline(always)]
     fn copy_run(&self, reader: &mut RowReader<'a>, run: Run, target: &mut [u8]) -> Result<()> {
-        if let Some(rows) = self.rows_in_place(run).filter(|_| !self.is_uncached) {
+        let is_cached = !self.is_uncached || target.len() < uncached::SHORTEST;
+        if let Some(rows) = self.rows_in_place(run).filter(|_| is_cached) {
             copy::short(target, rows);
             return Ok(());
         }
@@ -104,14 +117,15 @@ impl<'a> GroupRows<'a> {
     ) -> Result<()> {
         let reader = &mut RowReader::new(self.stride);
         let bytes = |rows: u32| rows as usize * self.stride;
-        let (mut first_runs, mut first_end, mut second_end) = (first_runs.iter(), 0, 0);
+        let (mut first_runs, mut first_end, mut second_end) =
+            (self.fetching_ahead(first_runs), 0, 0);
         // The run that `first` ends with so far.
         let mut latest = Run::padding(0);
-        for &run in second_runs {
+        for run in self.fetching_ahead(second_runs) {
             let target = &mut second[second_end..][..bytes(run.len)];
             second_end += target.len();
             while first_end < second_end
-                && let Some(&own) = first_runs.next()
+                && let Some(own) = first_runs.next()
             {
                 self.copy_run(reader, own, &mut first[first_end..][..bytes(own.len)])?;
                 (first_end, latest) = (first_end + bytes(own.len), own);
@@ -137,7 +151,7 @@ impl<'a> GroupRows<'a> {
                 }
             }
         }
-        self.copy(first_runs.as_slice(), &mut first[first_end..])
+        self.copy(&Vec::from_iter(first_runs), &mut first[first_end..])
     }
 
     pub(super) fn copy_strings(&self, runs: &[Run], mut strings: &mut [String]) -> Result<()> {
@@ -158,36 +172,32 @@ impl<'a> GroupRows<'a> {
         outputs: &[(usize, Field)],
         buffers: &mut [Buffer<'_>],
     ) -> Result<()> {
-        let mut done = 0;
+        let (mut rows, mut done) = (FetchedRows::new(self.stride), 0);
         for runs in runs.chunks(FetchedRows::MOST) {
-            let mut rows = FetchedRows::new(self.stride);
-            if rows.fetch(runs.iter().map(|&run| self.rows_in_place(run))) {
+            if rows.fetch(&self.in_place, runs) {
                 for &(output, field) in outputs {
                     rows.copy_field(field, &mut buffers[output].bytes()[done * field.size..]);
                 }
                 done += runs.len();
                 continue;
             }
-            self.for_each_run(runs, |rows| {
+            self.for_each_run(runs, |rows, count| {
                 for &(output, field) in outputs {
                     let column = &mut buffers[output].bytes()[done * field.size..];
-                    copy::rows_into_column(rows, self.stride, field, column);
+                    copy::rows_into_column(rows, count, self.stride, field, column);
                 }
-                done += rows.len() / self.stride;
+                done += count;
             })?;
         }
         Ok(())
     }
 
-    /// Hands over the rows of each run: in the store, or as a copy where they are padding or on disk.
-    fn for_each_run(&self, runs: &[Run], mut visit: impl FnMut(&[u8])) -> Result<()> {
+    /// Hands over the rows of each run, and their count: in the store, or as a copy where they are padding or on disk.
+    fn for_each_run(&self, runs: &[Run], mut visit: impl FnMut(&[u8], usize)) -> Result<()> {
         let (reader, mut copy) = (&mut RowReader::new(self.stride), Vec::new());
-        let mut upcoming = runs.iter().filter_map(|&run| self.rows_in_place(run));
-        upcoming.by_ref().take(RUNS_FETCHED_AHEAD).for_each(mem::prefetch_start);
-        for &run in runs {
-            mem::prefetch_start(upcoming.next().unwrap_or_default());
+        for run in self.fetching_ahead(runs) {
             if let Some(rows) = self.rows_in_place(run) {
-                visit(rows);
+                visit(rows, run.len as usize);
                 continue;
             }
             let len = run.len as usize * self.stride;
@@ -195,7 +205,7 @@ impl<'a> GroupRows<'a> {
                 copy = mem::filled(0, len)?;
             }
             self.copy_run(reader, run, &mut copy[..len])?;
-            visit(&copy[..len]);
+            visit(&copy[..len], run.len as usize);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! 1. [`Timeline::steps_at`] applies a view's offsets to each anchor. What falls outside the anchor's
 //!    episode becomes padding or repeats the nearest step.
 //! 2. [`Timeline::frames_at`] does the same once more for a frame stack, with those steps as anchors.
-//! 3. [`Timeline::runs`] looks up where the rows are.
+//! 3. [`Timeline::push_runs`] looks up where the rows are.
 //!
 //! Take an episode in rows 10 to 12, an item anchored at 11, the offsets 0 to 2 with zeros at the edge,
 //! and a stack of 2:
@@ -16,58 +16,11 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::{LaneId, Timeline};
+use super::{LaneId, Span, Timeline};
 use crate::config::{Edge, Reach, View};
 use crate::error::Result;
-use crate::id::{Location, PAGE_ROWS, Run, Slot};
+use crate::id::{Location, PAGE_ROWS, Run, Slot, StepId};
 use crate::mem;
-
-/// So many are asked for before the first is read, so that their cache misses overlap.
-const LOCATIONS_FETCHED_AT_ONCE: usize = 256;
-
-/// Consecutive slots of one page, or padding.
-#[derive(Clone, Copy)]
-pub(crate) struct Span {
-    first: Slot,
-    len: u32,
-    is_padding: bool,
-    /// Whether it stands in for a step outside the episode.
-    is_repeat: bool,
-}
-
-impl Span {
-    #[inline(always)]
-    pub(crate) fn of(slot: Slot) -> Self {
-        Self { first: slot, len: 1, is_padding: false, is_repeat: false }
-    }
-
-    pub(crate) fn padding(len: u64) -> Self {
-        Self { first: Slot::new(0, 0), len: len as u32, is_padding: true, is_repeat: false }
-    }
-
-    #[inline(always)]
-    pub(crate) fn len(self) -> usize {
-        self.len as usize
-    }
-
-    /// Whether its steps are those that were asked for, and neither padding nor repeats.
-    #[inline(always)]
-    pub(crate) fn is_real(self) -> bool {
-        !(self.is_padding || self.is_repeat)
-    }
-
-    /// Its first slot, unless it is padding.
-    #[inline(always)]
-    pub(crate) fn first(self) -> Option<Slot> {
-        (!self.is_padding).then_some(self.first)
-    }
-}
-
-/// Whether each span is one row, as with transitions. Loops over such are short, so that their cache misses overlap.
-#[inline]
-fn are_single_rows(spans: &[Span]) -> bool {
-    spans.iter().all(|span| span.len == 1 && !span.is_padding)
-}
 
 impl Timeline {
     /// Appends the slots of the lane's `rows`.
@@ -80,8 +33,7 @@ impl Timeline {
     ) -> Result<()> {
         while !rows.is_empty() {
             let end = rows.end.min((rows.start / PAGE_ROWS + 1) * PAGE_ROWS);
-            let len = (end - rows.start) as u32;
-            mem::push(spans, Span { len, ..Span::of(self.slot(lane, rows.start)) })?;
+            mem::push(spans, Span::new(self.slot(lane, rows.start), end - rows.start))?;
             rows.start = end;
         }
         Ok(())
@@ -130,18 +82,17 @@ impl Timeline {
         self.prefetch_episodes_of(anchors);
         let mut spans = mem::with_capacity(anchors.len() * (offsets.len() + 1))?;
         for anchors in anchors {
-            let Some((lane, first_row)) = anchors.first().map(|slot| self.lane_and_row(slot))
-            else {
-                mem::push(&mut spans, Span::padding(u64::from(anchors.len) * per_anchor))?;
+            let Some(first) = anchors.first() else {
+                mem::push(&mut spans, Span::padding(anchors.len() as u64 * per_anchor))?;
                 continue;
             };
-            let page = anchors.first.page() as u32;
-            for row in first_row..first_row + u64::from(anchors.len) {
+            let ((lane, first_row), page) = (self.lane_and_row(first), first.page() as u32);
+            for row in first_row..first_row + anchors.len() as u64 {
                 let reached = row as i64 + lowest.min(0)..row as i64 + highest.max(0) + 1;
                 if self.is_plain_stretch(lane, page, reached) {
-                    let span = |range: &Range<i64>| Span {
-                        len: (range.end - range.start) as u32,
-                        ..Span::of(Slot::new(page, row.wrapping_add_signed(range.start + shift)))
+                    let span = |range: &Range<i64>| {
+                        let first = Slot::new(page, row.wrapping_add_signed(range.start + shift));
+                        Span::new(first, (range.end - range.start) as u64)
                     };
                     offsets.iter().try_for_each(|range| mem::push(&mut spans, span(range)))?;
                     continue;
@@ -199,7 +150,7 @@ impl Timeline {
         let fill = |spans: &mut Vec<Span>, count: i64, nearest: i64| match edge {
             _ if count == 0 => Ok(()),
             Edge::Repeat => {
-                let nearest = Span { is_repeat: true, ..Span::of(self.slot(lane, row(nearest))) };
+                let nearest = Span::repeat_of(self.slot(lane, row(nearest)));
                 (0..count).try_for_each(|_| mem::push(spans, nearest))
             }
             _ => mem::push(spans, Span::padding(count as u64)),
@@ -215,48 +166,43 @@ impl Timeline {
 
     /// The row before each of `steps`, which is always held where observations are shared.
     fn rows_before(&self, steps: &[Span]) -> Result<Vec<Span>> {
-        if are_single_rows(steps) {
-            let before = |span: &Span| {
-                Span::of(span.first.previous_in_page().unwrap_or_else(|| {
-                    let (lane, row) = self.lane_and_row(span.first);
-                    self.slot(lane, row - 1)
-                }))
-            };
-            return mem::collect(steps.iter().map(before));
+        if let Some(slots) = Span::single_slots(steps) {
+            return mem::collect(slots.map(|slot| Span::of(self.slot_before(slot))));
         }
         let mut spans = mem::with_capacity(steps.len())?;
         for &span in steps {
-            match span.first().map(Slot::previous_in_page) {
+            let len = span.len() as u64;
+            match span.first().map(|first| (first, first.previous_in_page())) {
                 None => mem::push(&mut spans, span)?,
-                Some(Some(first)) => mem::push(&mut spans, Span { first, ..span })?,
-                Some(None) => {
-                    let (lane, row) = self.lane_and_row(span.first);
-                    self.push_spans(&mut spans, lane, row - 1..row - 1 + u64::from(span.len))?;
+                Some((_, Some(before))) => mem::push(&mut spans, Span::new(before, len))?,
+                Some((first, None)) => {
+                    let (lane, row) = self.lane_and_row(first);
+                    self.push_spans(&mut spans, lane, row - 1..row - 1 + len)?;
                 }
             }
         }
         Ok(spans)
     }
 
-    /// Where the rows of `spans` are stored.
-    pub(crate) fn runs(&self, spans: &[Span]) -> Result<Vec<Run>> {
+    #[inline(always)]
+    fn slot_before(&self, slot: Slot) -> Slot {
+        slot.previous_in_page().unwrap_or_else(|| self.pages.last_slot_before(slot))
+    }
+
+    /// Appends where the rows of `spans` are stored. The runs that are there already stay as they are.
+    pub(crate) fn push_runs(&self, runs: &mut Vec<Run>, spans: &[Span]) -> Result<()> {
         let run_at = |Location { chunk, row }, len| Run { chunk, row, len };
-        if are_single_rows(spans) {
-            let mut runs = mem::with_capacity(spans.len())?;
-            for spans in spans.chunks(LOCATIONS_FETCHED_AT_ONCE) {
-                for span in spans {
-                    self.pages
-                        .listed_locations(span.first)
-                        .inspect(|own| mem::prefetch(own.as_ptr()));
-                }
-                runs.extend(spans.iter().map(|span| run_at(self.location(span.first), 1)));
-            }
-            return Ok(runs);
+        if self.pages.are_mostly_listed() {
+            let firsts = spans.iter().filter_map(|span| span.first());
+            firsts.for_each(|slot| self.pages.prefetch_location(slot));
         }
-        let mut runs: Vec<Run> = mem::with_capacity(spans.len())?;
+        if let Some(slots) = Span::single_slots(spans) {
+            return mem::extend(runs, slots.map(|slot| run_at(self.location(slot), 1)));
+        }
+        let earlier = runs.len();
         let push = |runs: &mut Vec<Run>, location: Location, len| {
             let run = run_at(location, len);
-            match runs.last_mut() {
+            match runs[earlier..].last_mut() {
                 Some(last) if (last.chunk, last.row + last.len) == (run.chunk, run.row) => {
                     last.len += len;
                     Ok(())
@@ -266,18 +212,35 @@ impl Timeline {
         };
         for span in spans {
             let Some(first) = span.first() else {
-                mem::push(&mut runs, Run::padding(span.len))?;
+                mem::push(runs, Run::padding(span.len() as u32))?;
                 continue;
             };
             let Some(locations) = self.pages.listed_locations(first) else {
-                push(&mut runs, self.location(first), span.len)?;
+                push(runs, self.location(first), span.len() as u32)?;
                 continue;
             };
             for &location in &locations[..span.len()] {
-                push(&mut runs, location, 1)?;
+                push(runs, location, 1)?;
             }
         }
-        Ok(runs)
+        Ok(())
+    }
+
+    /// Appends the id of the first step of each of `spans`, in the replay with this `identity`. Padding has zeros.
+    pub(crate) fn push_first_ids(
+        &self,
+        ids: &mut Vec<[u64; 2]>,
+        spans: &[Span],
+        identity: u32,
+    ) -> Result<()> {
+        let id_of = |slot| {
+            let (lane, row) = self.lane_and_row(slot);
+            StepId::new(identity, self.writer_of(lane), row).into()
+        };
+        match Span::single_slots(spans) {
+            Some(slots) => mem::extend(ids, slots.map(id_of)),
+            None => mem::extend(ids, spans.iter().map(|span| span.first().map_or([0; 2], id_of))),
+        }
     }
 
     /// The places among `steps` after which an episode ended although no flag says so.
