@@ -117,7 +117,7 @@ impl Buffer {
                 continue;
             };
             for (id, index) in ids.as_chunks_mut().0.iter_mut().zip(first + i64::from(row)..) {
-                *id = self.id(writer, index);
+                *id = self.0.id(writer, index as u64);
             }
         }
         drop(entries);
@@ -132,19 +132,15 @@ impl Buffer {
         let id = |stepid| {
             let (uuid, row) = chunk::parse_stepid(stepid);
             let place = self.0.place(&entries, uuid);
-            place.map_or([0; 2], |(writer, first)| self.id(writer, first + i64::from(row)))
+            place.map_or([0; 2], |(writer, first)| {
+                self.0.id(writer, (first + i64::from(row)) as u64)
+            })
         };
         let stepids = stepids.to_contiguous()?;
         let ids = stepids.as_slice::<u8>()?.as_chunks().0.iter().flat_map(id).collect();
         drop(entries);
         self.replay().update_priorities(&Tensor::from_vec(&[batch, time, 2], ids)?, priorities)?;
         Ok(())
-    }
-
-    /// A step's id, or padding if there can be no such step.
-    fn id(&self, writer: u64, index: i64) -> [u64; 2] {
-        StepId::from_parts(self.replay().identity(), writer, index as u64)
-            .map_or([0; 2], Into::into)
     }
 }
 

@@ -70,10 +70,14 @@ impl Ledger {
         }
     }
 
+    /// A step's id, or padding if there can be no such step.
+    pub(crate) fn id(&self, writer: u64, index: u64) -> [u64; 2] {
+        StepId::from_parts(self.replay.identity(), writer, index).map_or([0; 2], Into::into)
+    }
+
     /// The UUID of the chunk that starts with a step that was added here.
     pub(crate) fn uuid(&self, writer: u64, first: u64) -> Uuid {
-        let id = StepId::from_parts(self.replay.identity(), writer, first);
-        let [high, low] = id.map_or([0; 2], <[u64; 2]>::from);
+        let [high, low] = self.id(writer, first);
         Uuid((u128::from(high) << 64 | u128::from(low)) ^ self.mask)
     }
 

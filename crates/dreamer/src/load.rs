@@ -52,10 +52,9 @@ impl Directory {
     /// Adds the newest files that fill the replay's capacity in items or steps, or with any other
     /// capacity, all files. See [`load_newest`](Self::load_newest).
     pub fn load(&self) -> Result<Loaded> {
-        match self.ledger.replay.capacity() {
-            Capacity::Items(windows) => self.load_newest(windows),
-            Capacity::Steps(steps) => self.load_runs(steps, 1),
-            _ => self.load_newest(usize::MAX),
+        match self.capacity_in_runs() {
+            Some(Runs { most, length, .. }) => self.load_runs(most, length),
+            None => self.load_newest(usize::MAX),
         }
     }
 
@@ -79,15 +78,10 @@ impl Directory {
         let (_loading, mut report) = (self.ledger.loading.lock(), Loaded::default());
         let mut names = self.new_chunks(&mut report.skipped)?;
         let (mut first, mut surplus) = (first_needed(&names, count, length).0, 0);
-        let (replay, stats) = (&self.ledger.replay, self.ledger.replay.stats());
-        let room = match replay.capacity() {
-            Capacity::Items(most) => {
-                Some((most.saturating_sub(stats.items), replay.min_item_steps()))
-            }
-            Capacity::Steps(most) => Some((most.saturating_sub(stats.steps), 1)),
-            _ => None,
-        };
-        if let Some((room, length)) = room.filter(|_| stats.steps > 0) {
+        if let Some(Runs { most, held, length }) = self.capacity_in_runs()
+            && self.ledger.replay.stats().steps > 0
+        {
+            let room = most.saturating_sub(held);
             let (fitting, runs) = first_needed(&names, room, length);
             if fitting >= first {
                 (first, surplus) = (fitting, runs.saturating_sub(room));
@@ -96,6 +90,18 @@ impl Directory {
         names.drain(..first);
         let states = names.iter().map(|_| State::Unread).collect();
         Loader { successors: link(&names), directory: self, names, states, surplus, report }.run()
+    }
+
+    /// `None` unless the capacity is in items or steps.
+    fn capacity_in_runs(&self) -> Option<Runs> {
+        let (replay, stats) = (&self.ledger.replay, self.ledger.replay.stats());
+        match replay.capacity() {
+            Capacity::Items(most) => {
+                Some(Runs { most, held: stats.items, length: replay.min_item_steps() })
+            }
+            Capacity::Steps(most) => Some(Runs { most, held: stats.steps, length: 1 }),
+            _ => None,
+        }
     }
 
     /// The chunks that are not in the replay yet, oldest first.
@@ -115,6 +121,13 @@ impl Directory {
         }
         Ok(sorted(names))
     }
+}
+
+/// How many runs of `length` steps a replay can hold, and how many it does.
+struct Runs {
+    most: usize,
+    held: usize,
+    length: usize,
 }
 
 enum State {

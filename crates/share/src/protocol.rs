@@ -91,7 +91,6 @@ pub(crate) enum WriterRequest {
     EndEpisode,
     /// `bool`.
     InEpisode,
-    SetOnline(bool),
 }
 
 #[derive(Serialize, Deserialize)]

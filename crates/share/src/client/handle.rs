@@ -72,7 +72,7 @@ impl Client {
     /// The spec of one step, once it has been given or a step has come. From then on the owner is not asked.
     pub fn spec(&self) -> Result<Option<&Spec>> {
         if self.0.spec.get().is_none()
-            && let Some(spec) = self.call(&Request::Spec, None)?
+            && let Some(spec) = self.call(&Request::Spec)?
         {
             _ = self.0.spec.set(spec);
         }
@@ -81,7 +81,7 @@ impl Client {
 
     /// What the replay holds and has done, after a [`flush`](crate::Server::flush).
     pub fn stats(&self) -> Result<Stats> {
-        self.call(&Request::Stats, None)
+        self.call(&Request::Stats)
     }
 
     /// A new writer. Make one for each actor.
@@ -133,27 +133,22 @@ impl Client {
         priorities: &[P],
     ) -> Result<usize> {
         let priorities = priorities.iter().map(|&priority| priority.into()).collect();
-        self.call(&Request::UpdatePriorities { ids: ids.clone(), priorities }, None)
+        self.call(&Request::UpdatePriorities { ids: ids.clone(), priorities })
     }
 
     /// Overwrites stored steps as [`Replay::update`](stepwell_replay::Replay::update) does, and returns how
     /// many were dropped.
     pub fn update(&self, ids: &Tensor, values: &Batch) -> Result<usize> {
-        self.call(&Request::Update { ids: ids.clone(), values: values.clone() }, None)
-    }
-
-    /// Like [`update`](Self::update), but gives up after waiting this long for a save.
-    pub fn update_timeout(&self, ids: &Tensor, values: &Batch, timeout: Duration) -> Result<usize> {
-        self.call(&Request::Update { ids: ids.clone(), values: values.clone() }, Some(timeout))
+        self.call(&Request::Update { ids: ids.clone(), values: values.clone() })
     }
 
     /// Changes the exponent of the importance weights, for batches selected from now on.
     pub fn set_beta(&self, beta: f64) -> Result<()> {
-        self.call(&Request::SetBeta(beta), None)
+        self.call(&Request::SetBeta(beta))
     }
 
-    fn call<T: DeserializeOwned>(&self, request: &Request, timeout: Option<Duration>) -> Result<T> {
-        self.with_connection(|connection, _| connection.call(request, &Deadline::after(timeout)))
+    fn call<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        self.with_connection(|connection, _| connection.call(request, &Deadline::after(None)))
     }
 
     fn with_connection<T>(

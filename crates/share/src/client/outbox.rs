@@ -36,18 +36,12 @@ impl Outbox {
         Ok(Self { ring: Publisher::open(file, &spec)?, spec, observations })
     }
 
-    /// Whether the replay is certain to accept `step`.
+    /// Whether the replay is certain to accept `step`, whose tensors are contiguous.
     pub(super) fn vouches_for(&self, step: &Batch, priority: Option<f64>) -> bool {
         let tensors = step.tensors();
-        let fits = |(tensor, leaf): (&Tensor, &stepwell_batch::TensorSpec)| {
-            tensor.dtype() == leaf.dtype()
-                && tensor.shape() == leaf.shape()
-                && tensor.is_contiguous()
-        };
         let continues = |own: &Observation| tensors[own.column].as_bytes() == Some(&own.reached);
         priority.is_none_or(|priority| priority >= 0.0)
-            && step.keys() == self.spec.keys()
-            && tensors.iter().zip(self.spec.leaves()).all(fits)
+            && self.spec.check(step).is_ok()
             && self.observations.iter().all(continues)
     }
 

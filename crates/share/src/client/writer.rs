@@ -85,11 +85,6 @@ impl Writer {
         self.timeout = timeout;
     }
 
-    /// Whether its windows may enter the [online queue](stepwell_replay::Windows::online). Default: true.
-    pub fn set_online(&mut self, online: bool) -> Result<()> {
-        self.call(WriterRequest::SetOnline(online), self.timeout)
-    }
-
     /// Flushes and ends the episode in progress. Dropping does the same, but cannot report a lost step.
     pub fn close(mut self) -> Result<()> {
         self.is_closed = true;

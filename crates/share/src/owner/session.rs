@@ -222,10 +222,6 @@ fn answer_writer(intake: &Intake, request: WriterRequest, wait: Duration) -> Res
         WriterRequest::InEpisode => {
             reply(intake.with_writer(wait, |writer| Ok(writer.in_episode()))?)
         }
-        WriterRequest::SetOnline(is_online) => reply(intake.with_writer(wait, |writer| {
-            writer.set_online(is_online);
-            Ok(())
-        })?),
     }
 }
 
