@@ -34,6 +34,10 @@ fn until(is_done: impl Fn() -> bool) -> streams::Result<()> {
     Ok(())
 }
 
+fn until_idle(checkpoints: &streams::Checkpoints) -> streams::Result<()> {
+    until(|| !checkpoints.is_saving())
+}
+
 /// A stream's state, taken before the save begins so that the save waits for no lock.
 struct Taken(State);
 
@@ -96,7 +100,7 @@ impl Checkpoints {
         let streams = streams.collect::<PyResult<Vec<_>>>()?;
         let pickles = Vec::from_iter(pickles.iter().map(|(name, bytes)| (name, bytes.as_bytes())));
         let saving = self.with(py, timeout, |checkpoints| {
-            until(|| !checkpoints.is_saving())?;
+            until_idle(checkpoints)?;
             let states = streams.iter().map(|(name, stream)| Ok((name, Taken(stream.save()?))));
             let states = states.collect::<Result<Vec<_>>>()?;
             let mut draft = checkpoints.begin(step);
@@ -135,7 +139,7 @@ impl Checkpoints {
     /// Removes those whose step is not from `first` to `last`.
     fn retain(&self, py: Python<'_>, first: u64, last: u64) -> Result<()> {
         self.with(py, Timeout::NONE, |checkpoints| {
-            until(|| !checkpoints.is_saving())?;
+            until_idle(checkpoints)?;
             checkpoints.retain(|step| (first..=last).contains(&step));
             Ok(())
         })
@@ -145,7 +149,7 @@ impl Checkpoints {
         let checkpoints = self.0.get()?;
         wait::call(py, Gil::Release, timeout.0, || {
             let mut held = checkpoints.lock()?;
-            until(|| held.as_ref().is_none_or(|checkpoints| !checkpoints.is_saving()))?;
+            held.as_ref().map_or(Ok(()), until_idle)?;
             Ok(held.take().map_or(Ok(()), |mut checkpoints| checkpoints.wait())?)
         })
     }

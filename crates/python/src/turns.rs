@@ -26,10 +26,15 @@ impl<T> Turns<T> {
         Self { value: Mutex::new(value), next_in_line: Mutex::new(()), holder: Mutex::new(None) }
     }
 
+    /// `None` if another thread has it or is waiting for it. Whoever gets it this way must not wait.
+    #[inline]
+    pub(crate) fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        if self.next_in_line.is_locked() { None } else { self.value.try_lock() }
+    }
+
     #[inline]
     pub(crate) fn lock(&self) -> Result<MutexGuard<'_, T>> {
-        let guard = if self.next_in_line.is_locked() { None } else { self.value.try_lock() };
-        let guard = guard.map_or_else(|| self.contend(), Ok)?;
+        let guard = self.try_lock().map_or_else(|| self.contend(), Ok)?;
         if let Some(interrupt) = Interrupt::current().filter(|own| !own.is_raised()) {
             *self.holder.lock() = Some(interrupt);
         }

@@ -50,6 +50,14 @@ pub(crate) enum Gil {
     Release,
 }
 
+impl Gil {
+    /// Whether it is to be kept now. Short calls make way for threads that wait to get it back.
+    #[inline]
+    pub(crate) fn is_kept(self) -> bool {
+        self == Self::Keep && RETURNING.load(Relaxed) == 0
+    }
+}
+
 /// Runs `attempt`, which waits under the thread's `Interrupt`, until it is not interrupted.
 ///
 /// An interrupted attempt must have changed nothing that the next does not go on from.
@@ -61,7 +69,7 @@ pub(crate) fn call<T: Send>(
     mut attempt: impl FnMut() -> Result<T> + Send,
 ) -> Result<T> {
     let first = match gil {
-        Gil::Keep if RETURNING.load(Relaxed) == 0 => NO_WAITING.scope(&mut attempt),
+        _ if gil.is_kept() => NO_WAITING.scope(&mut attempt),
         Gil::Keep => py.detach(|| NO_WAITING.scope(&mut attempt)),
         Gil::Release => {
             let work = || (NO_WAITING.scope(&mut attempt), RETURNING.fetch_add(1, Relaxed));
@@ -74,7 +82,7 @@ pub(crate) fn call<T: Send>(
         Err(error) if error.is_interrupted() => wait(py, timeout, &mut attempt),
         result => result,
     };
-    warnings::issue(warnings::take())?;
+    warnings::issue_pending()?;
     result
 }
 

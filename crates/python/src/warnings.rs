@@ -52,6 +52,13 @@ pub(crate) fn take() -> Vec<String> {
     messages
 }
 
+/// [`issue`]s the messages that wait on this thread.
+#[inline]
+pub(crate) fn issue_pending() -> PyResult<()> {
+    let has_any = HAS_ANY.load(Relaxed) || PENDING.with_borrow(|pending| !pending.is_empty());
+    if has_any { issue(take()) } else { Ok(()) }
+}
+
 /// Makes a warning of each message. It fails if the program has made warnings errors.
 #[inline]
 pub(crate) fn issue(messages: Vec<String>) -> PyResult<()> {

@@ -159,3 +159,11 @@ def test_corpora(tmp_path):
     (tmp_path / "corpus_description.json").write_text('{"has_thinlto": false, "modules": ["a"]}')
     (tmp_path / "a.cmd").write_text("-cc1\0-Oz")
     assert "-DX" in cr.Corpus.open(tmp_path, append="-DX").modules[0].args
+
+
+def test_a_sample_of_a_corpus_has_a_module_from_each_slice_by_size():
+    corpus = cr.Corpus([cr.Module(str(place)) for place in range(12)], [])
+    draws = [[int(module.name) for module in corpus.sample(4, seed)] for seed in range(30)]
+    assert all([place // 3 for place in draw] == [0, 1, 2, 3] for draw in draws)
+    assert {place for draw in draws for place in draw} == set(range(12))
+    assert (corpus.sample(0, 0), corpus.sample(13, 0)) == ([], corpus.modules)

@@ -1,6 +1,9 @@
 """Adding by position, and rollouts of a vector environment."""
 
+import contextlib
 import pickle
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -71,6 +74,32 @@ def test_a_bound_add_takes_a_priority_and_a_timeout():
     assert replay.sample(1)["x"].tolist() == [2]
 
 
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_a_tiny_add_waits_for_the_rate_limit_and_goes_in_once(is_bound):
+    replay = sw.Replay(rate_limit=sw.SamplesPerInsert(1, tolerance=4))
+    writer = replay.writer()
+    add = writer.bind("x") if is_bound else lambda x: writer.add(step={"x": x}, priority=None)
+    actor = threading.Thread(target=lambda: [add(x) for x in range(50)])
+    actor.start()
+    while actor.is_alive():
+        with contextlib.suppress(TimeoutError):
+            replay.sample(1, timeout=0.01)
+    assert stored(replay)["x"].tolist() == list(range(50))
+    assert replay.stats()["samples"] >= 40
+
+
+def test_a_bound_add_keeps_its_writer_open_and_no_value_alive():
+    replay, value = sw.Replay(), np.zeros(100, np.float64)
+    add, references = replay.writer("actor").bind("x"), sys.getrefcount(value)
+    for _ in range(5):
+        add(value, priority=None, timeout=None)
+    assert (len(replay), sys.getrefcount(value)) == (5, references)
+    with pytest.raises(ValueError, match="in use"):
+        replay.writer("actor")
+    del add
+    replay.writer("actor").close()
+
+
 def test_bad_bindings_are_named():
     replay = sw.Replay()
     writer = replay.writer()
@@ -82,6 +111,10 @@ def test_bad_bindings_are_named():
         (lambda: writer.bind(["a", "b"]), TypeError, "strings"),
         (lambda: add(1), TypeError, r"\['a', 'b'\], got 1"),
         (lambda: add(1, 2, 3), TypeError, "got 3"),
+        (lambda: add(), TypeError, "got 0"),
+        (lambda: add(1, 2, weight=3), TypeError, "`weight`"),
+        (lambda: add(1, 2, priority="high"), TypeError, "`priority`"),
+        (lambda: add(1, 2, timeout=-1), ValueError, "`timeout`"),
         (lambda: add(1, 0.5), TypeError, "`b`"),
         (lambda: writer.bind("a", "c")(1, 2), KeyError, "`[bc]`"),
         (lambda: writer.close() or add(1, 2), sw.ClosedError, "writer"),

@@ -145,8 +145,10 @@ def _check_padding(pad: str) -> None:
 Stacks: TypeAlias = Mapping[str, int | Stack | Mapping[str, Any]]
 
 
-def stack_list(stacks: Stacks) -> list[tuple[str, Stack]]:
-    """The argument `stack`, by path."""
+def stack_list(stacks: Stacks | None) -> list[tuple[str, Stack]] | None:
+    """The argument `stack`, by path, if it was given."""
+    if stacks is None:
+        return None
     require_type(stacks, Mapping, "stack")
     listed = flatten(stacks).items()
     return [(key, own if isinstance(own, Stack) else Stack(own)) for key, own in listed]

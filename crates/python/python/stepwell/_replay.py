@@ -28,6 +28,7 @@ from stepwell._positions import Positions
 from stepwell._shared import SharedReplay
 from stepwell._streams import Stream
 from stepwell._types import (
+    END_ROLES,
     Array,
     Autoreset,
     Batch,
@@ -39,6 +40,7 @@ from stepwell._types import (
     Steps,
     Usage,
     autoreset_mode,
+    chosen_keys,
     key_list,
     local_path,
     require_type,
@@ -141,7 +143,7 @@ class Replay:
             "items": items,
             "capacity": _capacity(capacity),
             "selector": selector,
-            "stack": None if stack is None else stack_list(stack),
+            "stack": stack_list(stack),
             "step_priorities": step_priorities,
             "remove_on_sample": remove_on_sample,
             "min_items": min_items,
@@ -278,8 +280,7 @@ class Replay:
         `autoreset` is Gymnasium's `envs.metadata["autoreset_mode"]`, or `"NextStep"`, `"SameStep"`
         or `"Disabled"`.
         """
-        mode = autoreset_mode(autoreset)
-        ends = [self._native.key(role) for role in ("is_last", "terminated", "truncated")]
+        mode, ends = autoreset_mode(autoreset), [self._native.key(role) for role in END_ROLES]
         return VectorWriter(self._native.vector_writer(environments, mode, name), ends)
 
     def sample(
@@ -306,8 +307,8 @@ class Replay:
                 torch tensors on the CPU. Only its keys are read.
         """
         if out is None:
-            listed = None if keys is None else key_list(keys)
-            return self._native.sample(items, timeout, listed, converter(to, device, pin_memory))
+            listed, convert = chosen_keys(keys), converter(to, device, pin_memory)
+            return self._native.sample(items, timeout, listed, convert)
         if keys is not None or device is not None or pin_memory:
             raise ValueError(
                 "`out` has its own keys and memory: give no `keys`, `device` or `pin_memory`"
@@ -334,10 +335,7 @@ class Replay:
         `evaluation` pass the rate limit and the online queue, remove nothing and are not counted.
         The other arguments are as for `sample`.
         """
-        listed, convert = (
-            None if keys is None else key_list(keys),
-            converter(to, device, pin_memory),
-        )
+        listed, convert = chosen_keys(keys), converter(to, device, pin_memory)
         sampler = self._native.sampler(items, ahead, threads, seed, evaluation, listed, convert)
         return Stream(sampler, self._native)
 
@@ -373,10 +371,7 @@ class Replay:
 
     def positions(self, keys: Keys | None = None, *, stack: Stacks | None = None) -> Positions:
         """The steps by position, with only these `keys`, and `stack` in place of the replay's."""
-        listed = None if keys is None else key_list(keys)
-        return Positions(
-            self._native.positions(listed, None if stack is None else stack_list(stack))
-        )
+        return Positions(self._native.positions(chosen_keys(keys), stack_list(stack)))
 
     def stats(self) -> Stats:
         """What it holds, and its counts since it was first made. Waits are in seconds."""

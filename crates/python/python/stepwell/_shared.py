@@ -11,6 +11,7 @@ from stepwell._native.replay import Replay
 from stepwell._outputs import Framework, converter
 from stepwell._streams import Stream
 from stepwell._types import (
+    END_ROLES,
     Autoreset,
     Batch,
     Keys,
@@ -19,7 +20,7 @@ from stepwell._types import (
     Stats,
     Steps,
     autoreset_mode,
-    key_list,
+    chosen_keys,
     local_path,
 )
 from stepwell._writers import VectorWriter, Writer
@@ -39,7 +40,7 @@ class SharedReplay:
     """
 
     def __init__(self, path: Path) -> None:
-        self.__setstate__(os.path.abspath(local_path(path, "path")))
+        self.__setstate__(local_path(path, "path"))
         self._connection()
 
     @classmethod
@@ -104,7 +105,7 @@ class SharedReplay:
     ) -> VectorWriter:
         """A new writer for a vector environment in this process."""
         client, mode = self._connection(), autoreset_mode(autoreset)
-        ends = [client.key(role) for role in ("is_last", "terminated", "truncated")]
+        ends = [client.key(role) for role in END_ROLES]
         return VectorWriter(client.vector_writer(environments, mode, name), ends)
 
     def sample(
@@ -118,8 +119,8 @@ class SharedReplay:
         pin_memory: bool = False,
     ) -> Batch:
         """Draws a batch for training. Large arrays are gathered straight into shared memory."""
-        listed = None if keys is None else key_list(keys)
-        return self._connection().sample(items, timeout, listed, converter(to, device, pin_memory))
+        listed, convert = chosen_keys(keys), converter(to, device, pin_memory)
+        return self._connection().sample(items, timeout, listed, convert)
 
     def sampler(
         self,
@@ -138,7 +139,7 @@ class SharedReplay:
 
         Up to `ahead` more are drawn in the background. A checkpoint draws those again.
         """
-        client, listed = self._connection(), None if keys is None else key_list(keys)
+        client, listed = self._connection(), chosen_keys(keys)
         convert = converter(to, device, pin_memory)
         sampler = client.sampler(items, ahead, threads, seed, evaluation, listed, convert)
         return Stream(sampler, client)

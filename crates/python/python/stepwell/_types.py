@@ -24,6 +24,9 @@ Autoreset: TypeAlias = Literal["NextStep", "SameStep", "Disabled"] | Enum
 #: The shape and dtype of each key of a step, by path.
 Spec: TypeAlias = dict[str, tuple[tuple[int, ...], np.dtype[Any]]]
 
+#: The roles whose flags end an episode with their own step.
+END_ROLES = ("is_last", "terminated", "truncated")
+
 
 class Roles(TypedDict, total=False):
     """The key that has each role, where that is not the role's own name. `None` is no key."""
@@ -73,6 +76,11 @@ def key_list(keys: Keys, name: str = "keys") -> list[str]:
     if not all(isinstance(key, str) for key in listed):
         raise TypeError(f"`{name}`: expected a key or a list of keys, got {keys!r}")
     return listed
+
+
+def chosen_keys(keys: Keys | None) -> list[str] | None:
+    """The argument `keys` of a read, where `None` is all of them."""
+    return None if keys is None else key_list(keys)
 
 
 def require_type(value: object, kind: type, name: str) -> None:

@@ -41,12 +41,14 @@ class Writer(_Closing):
 
     def __init__(self, writer: native.Writer) -> None:
         self._native = writer
+        # Going through the method below would make adding a tiny step a fifth slower.
+        vars(self)["add"] = writer.add
 
     def add(
         self, step: Steps, *, priority: float | None = None, timeout: float | None = None
     ) -> None:
         """Copies one step in. A step that is refused changes nothing."""
-        self._native.add(step, priority, timeout)
+        self._native.add(step, priority=priority, timeout=timeout)
 
     def bind(self, *keys: str) -> Callable[..., None]:
         """A function that adds one step from a value for each of `keys`, in that order.

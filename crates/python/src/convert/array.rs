@@ -25,7 +25,11 @@ const SMALL: usize = 64;
 pub(super) struct Builtin {
     dtype: DType,
     descriptor: Py<PyArrayDescr>,
+    /// The bytes of an element.
+    size: usize,
     scalar: Py<PyType>,
+    /// The same for all, but slow to ask for.
+    array: Py<PyType>,
 }
 
 impl Builtin {
@@ -34,16 +38,34 @@ impl Builtin {
         self.dtype
     }
 
-    #[inline]
-    pub(super) fn descriptor<'py>(&self, py: Python<'py>) -> &Bound<'py, PyArrayDescr> {
-        self.descriptor.bind(py)
+    /// The bytes of `value`, if it is a contiguous array of this dtype and of `shape`, and has any. They are lent
+    /// as those of [`Lent`] are.
+    #[inline(always)]
+    pub(super) fn array_bytes<'a>(
+        &self,
+        value: &'a Bound<'_, PyAny>,
+        shape: &[usize],
+    ) -> Option<&'a [u8]> {
+        if value.get_type_ptr().cast() != self.array.as_ptr() {
+            return None;
+        }
+        // SAFETY: its type is that of arrays.
+        let array = unsafe { value.cast_unchecked::<PyUntypedArray>() };
+        // SAFETY: as above.
+        let descriptor = unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).descr };
+        let has_dtype = descriptor.cast() == self.descriptor.as_ptr()
+            || array.dtype().is_equiv_to(self.descriptor.bind(value.py()));
+        let fits = has_dtype && array.is_c_contiguous() && array.shape().iter().eq(shape);
+        let len = shape.iter().fold(self.size, |len, axis| len * axis);
+        // SAFETY: such an array has that many bytes, and `value` keeps them alive.
+        (fits && len > 0).then(|| unsafe { slice::from_raw_parts(data(array), len) })
     }
 
     /// The bytes of `value`, if it is a NumPy scalar of this dtype.
     #[inline]
     pub(super) fn scalar_bytes<'a>(&self, value: &'a Bound<'_, PyAny>) -> Option<&'a [u8]> {
         let len =
-            self.dtype.size().filter(|_| value.get_type_ptr().cast() == self.scalar.as_ptr())?;
+            Some(self.size).filter(|_| value.get_type_ptr().cast() == self.scalar.as_ptr())?;
         // SAFETY: a scalar's value follows its header, which is how NumPy's own macro
         // `PyArrayScalar_VAL` reads it, and never changes.
         Some(unsafe { slice::from_raw_parts(value.as_ptr().add(1).cast(), len) })
@@ -58,7 +80,9 @@ pub(super) fn builtins(py: Python<'_>) -> PyResult<&'static [Builtin]> {
         let descriptor = PyArrayDescr::new(py, code)?;
         Ok(Builtin {
             dtype,
+            size: descriptor.itemsize(),
             scalar: descriptor.typeobj().unbind(),
+            array: py.get_type::<PyUntypedArray>().unbind(),
             descriptor: descriptor.unbind(),
         })
     };
@@ -215,14 +239,6 @@ pub(super) unsafe fn over_array(array: &Bound<'_, PyUntypedArray>, dtype: DType)
 pub(super) fn addresses(array: &Bound<'_, PyUntypedArray>) -> Range<usize> {
     let start = data(array).addr();
     start..start + array.len() * array.dtype().itemsize()
-}
-
-/// The bytes of an array, if they lie in row-major order. They are lent as those of [`Lent`] are.
-#[inline]
-pub(super) fn contiguous_bytes<'a>(array: &'a Bound<'_, PyUntypedArray>) -> Option<&'a [u8]> {
-    let len = array.len() * array.dtype().itemsize();
-    // SAFETY: a contiguous array has that many bytes, and `array` keeps them alive.
-    (array.is_c_contiguous() && len > 0).then(|| unsafe { slice::from_raw_parts(data(array), len) })
 }
 
 #[inline]

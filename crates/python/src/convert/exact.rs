@@ -1,11 +1,10 @@
 //! Values that are already as a column stores them, which a single step adds without any tensor.
 
-use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt};
 use stepwell::batch::{DType, TensorSpec};
 
-use super::array::{Builtin, builtins, contiguous_bytes};
+use super::array::{Builtin, builtins};
 
 /// Room for one of Python's own numbers.
 pub(super) type Word = [u8; 8];
@@ -26,7 +25,7 @@ impl Column {
 
     /// The bytes to store, if `value` has the column's dtype and shape, or is a plain number that
     /// fits. Everything else, right or wrong, is for [`to_tensor`](super::to_tensor) to judge.
-    #[inline]
+    #[inline(always)]
     pub(super) fn bytes<'a>(
         &self,
         value: &'a Bound<'_, PyAny>,
@@ -40,10 +39,7 @@ impl Column {
                 return Some(&word[..self.len]);
             }
         }
-        let array = value.cast_exact::<PyUntypedArray>().ok()?;
-        let fits = array.shape().iter().eq(&self.shape)
-            && array.dtype().is_equiv_to(self.builtin.descriptor(value.py()));
-        let bytes = contiguous_bytes(array).filter(|_| fits)?;
+        let bytes = self.builtin.array_bytes(value, &self.shape)?;
         let is_valid = self.builtin.dtype() != DType::Bool || bytes.iter().all(|&byte| byte <= 1);
         is_valid.then_some(bytes)
     }

@@ -1,9 +1,9 @@
 //! The keys of a dict that has been read, so that the next with the same costs no string work.
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::PyDict;
 use smallvec::SmallVec;
-use stepwell::batch::{Batch, Keys, Spec};
+use stepwell::batch::{Batch, Keys, Spec, TensorSpec};
 
 use super::cast::Target;
 use super::exact::{Column, Word};
@@ -11,10 +11,11 @@ use super::tree::{as_dict, is_tuple_of_arrays};
 use super::value::to_tensor;
 use crate::error::{Result, with_key};
 
-/// Something for each leaf. Most steps have few enough to need no allocation.
-type PerLeaf<T> = SmallVec<[T; 16]>;
+/// Most steps have no more leaves, and then need no allocation.
+const FEW_LEAVES: usize = 16;
+
 /// The leaves, in the order in which the dicts have them.
-pub(crate) type Values<'py> = PerLeaf<Bound<'py, PyAny>>;
+pub(crate) type Values<'py> = SmallVec<[Bound<'py, PyAny>; FEW_LEAVES]>;
 
 pub(crate) struct Plan {
     entries: Vec<Entry>,
@@ -22,8 +23,10 @@ pub(crate) struct Plan {
     /// For each of `keys`, its column, and its place in [`Values`].
     leaves: Vec<(Option<Target>, usize)>,
     has_spec: bool,
-    /// For each of `keys`, if those are the replay's and all have numbers.
-    columns: Option<Vec<Column>>,
+    is_flat: bool,
+    /// For each of `keys`, if those are the replay's, and are few and all have numbers. With it is its place.
+    columns: Option<Vec<(Column, usize)>>,
+    step_bytes: usize,
 }
 
 pub(super) struct Entry {
@@ -46,11 +49,14 @@ impl Plan {
         spec: Option<&Spec>,
     ) -> Self {
         let matching = spec.filter(|spec| spec.keys() == keys);
-        let columns = matching
-            .and_then(|spec| spec.leaves().iter().map(|leaf| Column::new(py, leaf)).collect());
+        let stored = matching.map(Spec::leaves).filter(|stored| stored.len() <= FEW_LEAVES);
+        let column = |(leaf, &(_, at)): (_, &(_, usize))| Some((Column::new(py, leaf)?, at));
+        let columns = stored.and_then(|stored| stored.iter().zip(&leaves).map(column).collect());
+        let step_bytes = stored.into_iter().flatten().filter_map(TensorSpec::byte_size).sum();
+        let is_flat = entries.iter().all(|entry| matches!(entry.node, Node::Leaf));
         // The spec's own list is recognized by its address.
         let keys = matching.map_or(keys, Spec::keys).clone();
-        Self { entries, keys, leaves, has_spec: spec.is_some(), columns }
+        Self { entries, keys, leaves, has_spec: spec.is_some(), is_flat, columns, step_bytes }
     }
 
     /// Whether it was made when the replay knew its keys.
@@ -59,9 +65,15 @@ impl Plan {
         self.has_spec
     }
 
+    /// Whether each member of the dict is a leaf.
+    #[inline]
+    pub(crate) fn is_flat(&self) -> bool {
+        self.is_flat
+    }
+
     /// Appends the leaves of `data` to `values`, and says whether it has just these keys, in this order.
     #[inline]
-    pub(super) fn follow<'py>(
+    pub(crate) fn follow<'py>(
         &self,
         data: &Bound<'py, PyAny>,
         values: &mut Values<'py>,
@@ -73,11 +85,11 @@ impl Plan {
     #[inline]
     pub(crate) fn follow_members<'py>(
         &self,
-        members: &Bound<'py, PyTuple>,
+        members: &[Bound<'py, PyAny>],
         values: &mut Values<'py>,
     ) -> PyResult<bool> {
         for (entry, member) in self.entries.iter().zip(members) {
-            if !entry.node.follow(member, values)? {
+            if !entry.node.follow(member.clone(), values)? {
                 return Ok(false);
             }
         }
@@ -85,7 +97,7 @@ impl Plan {
     }
 
     /// Casts each value for its column. Missing keys and shapes are the replay's to check.
-    pub(crate) fn batch(&self, values: &Values<'_>) -> Result<Batch> {
+    pub(crate) fn batch(&self, values: &[Bound<'_, PyAny>]) -> Result<Batch> {
         let mut tensors = Vec::with_capacity(values.len());
         for (path, &(target, at)) in self.keys.paths().iter().zip(&self.leaves) {
             let tensor = to_tensor(&values[at], target);
@@ -94,20 +106,20 @@ impl Plan {
         Ok(Batch::from_parts(self.keys.clone(), tensors)?)
     }
 
-    /// Calls `add` with the bytes of each key of the replay, if `values` are one step that needs no cast.
+    /// Calls `add` with the bytes of each key of the replay and with their sum, if `values` are one step that
+    /// needs no cast.
     #[inline]
     pub(crate) fn with_bytes<T>(
         &self,
-        values: &Values<'_>,
-        add: impl FnOnce(&[&[u8]]) -> T,
+        values: &[Bound<'_, PyAny>],
+        add: impl FnOnce(&[&[u8]], usize) -> T,
     ) -> Option<T> {
         let columns = self.columns.as_ref()?;
-        let mut words = PerLeaf::from_elem(Word::default(), columns.len());
-        let mut bytes = PerLeaf::new();
-        for ((column, &(_, at)), word) in columns.iter().zip(&self.leaves).zip(&mut words) {
-            bytes.push(column.bytes(&values[at], word)?);
+        let (mut words, mut bytes) = ([Word::default(); FEW_LEAVES], [&[][..]; FEW_LEAVES]);
+        for (((column, at), word), bytes) in columns.iter().zip(&mut words).zip(&mut bytes) {
+            *bytes = column.bytes(&values[*at], word)?;
         }
-        Some(add(&bytes))
+        Some(add(&bytes[..columns.len()], self.step_bytes))
     }
 }
 

@@ -1,16 +1,15 @@
 //! Step ids, as they come back from a learner.
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 use stepwell::batch::{DType, Tensor};
 use stepwell::replay::StepId;
 
+use super::Object;
 use crate::arguments;
 use crate::convert::{to_array, to_tensor};
 use crate::error::{Result, with_key};
-
-type Object<'py> = Bound<'py, PyAny>;
 
 /// The argument `ids`: a batch's `step_id` in any of its forms, or its `tolist()`.
 pub(super) fn step_ids(ids: &Object<'_>) -> Result<Tensor> {
@@ -29,20 +28,6 @@ pub(super) fn step_ids(ids: &Object<'_>) -> Result<Tensor> {
 /// The axes before each id's own.
 pub(super) fn leading_axes(ids: &Tensor) -> &[usize] {
     &ids.shape()[..ids.rank().saturating_sub(1)]
-}
-
-/// Fails if `priorities` has the axes of `ids` in another order, which their count does not show.
-pub(super) fn check_priority_axes(ids: &Tensor, priorities: &Tensor) -> PyResult<()> {
-    let (expected, got) = (leading_axes(ids), priorities.shape());
-    let long_axes = |shape: &[usize]| Vec::from_iter(shape.iter().copied().filter(|&len| len > 1));
-    if got.len() > 1 && priorities.size() == expected.iter().product::<usize>() {
-        let (of_ids, of_priorities) = (long_axes(expected), long_axes(got));
-        if of_ids.len() == of_priorities.len() && of_ids != of_priorities {
-            let message = format!("`priorities`: expected shape {expected:?}, got {got:?}");
-            return Err(PyValueError::new_err(message));
-        }
-    }
-    Ok(())
 }
 
 /// The ids as `uint64`, and the identity of the replay and the number of the writer in each.

@@ -81,7 +81,12 @@ impl Input {
 
     /// The second half.
     #[inline]
-    pub(super) fn batch(&self, plan: &Plan, values: &Values<'_>, axes: usize) -> Result<Batch> {
+    pub(super) fn batch(
+        &self,
+        plan: &Plan,
+        values: &[Bound<'_, PyAny>],
+        axes: usize,
+    ) -> Result<Batch> {
         let batch = plan.batch(values)?;
         if !plan.has_spec() {
             let leaves = batch.iter();

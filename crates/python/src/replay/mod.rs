@@ -1,8 +1,11 @@
 //! The replay.
 
+mod bound;
 mod ids;
 mod input;
+mod open_writer;
 mod positions;
+mod priorities;
 #[cfg(target_os = "linux")]
 pub(crate) mod processes;
 mod rows;
@@ -18,16 +21,17 @@ use std::sync::Arc;
 
 use input::Declaration;
 use positions::Positions;
+use priorities::NewPriorities;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyTuple};
 use saved::SavedReplay;
 pub(crate) use shared::Shared;
-use stepwell::batch::{Batch, DType, Spec, Tensor};
+use stepwell::batch::{Spec, Tensor};
 use stepwell::replay::{self, Description};
-use stepwell::streams::{Stream as _, rows_from_source};
+use stepwell::streams::Stream as _;
 pub(crate) use write::Writer;
 
-use crate::arguments::{self, Timeout, named, whole};
+use crate::arguments::{Timeout, named, whole};
 use crate::checkpoint::Checkpoint;
 use crate::convert::{self, Leaf, dtype_to_numpy};
 use crate::error::Result;
@@ -80,9 +84,8 @@ impl Replay {
         Ok(Self::of(Arc::new(Shared::new(py, wait::once(py, || Ok(read()?))?, spec)?)))
     }
 
-    fn set_priorities(&self, py: Python<'_>, ids: &Tensor, priorities: &Tensor) -> Result<usize> {
-        ids::check_priority_axes(ids, priorities)?;
-        let (replay, priorities) = (self.inner()?, priorities.as_slice::<f64>()?);
+    fn set_priorities(&self, py: Python<'_>, update: NewPriorities) -> Result<usize> {
+        let (replay, (ids, priorities)) = (self.inner()?, update.ids_and_priorities()?);
         let gil = if priorities.len() > 4096 { Gil::Release } else { Gil::Keep };
         wait::call(py, gil, None, || Ok(replay.update_priorities(ids, priorities)?))
     }
@@ -93,7 +96,7 @@ impl Replay {
     #[new]
     fn new(settings: &Dict<'_>, spec: Vec<Declaration>) -> Result<Self> {
         let replay = settings::builder(settings)?.build()?;
-        warnings::issue(warnings::take())?;
+        warnings::issue_pending()?;
         Ok(Self::of(Arc::new(Shared::new(settings.py(), replay, spec)?)))
     }
 
@@ -232,8 +235,7 @@ impl Replay {
     }
 
     fn update_priorities(&self, ids: &Object<'_>, priorities: &Object<'_>) -> Result<usize> {
-        let priorities = arguments::tensor(priorities, "priorities", DType::F64)?;
-        self.set_priorities(ids.py(), &ids::step_ids(ids)?, &priorities)
+        self.set_priorities(ids.py(), NewPriorities::read(ids, priorities)?)
     }
 
     /// The same for the rows of a zip's batch that came from source `number`, which `sources` says.
@@ -244,8 +246,10 @@ impl Replay {
         ids: &Object<'_>,
         priorities: &Object<'_>,
     ) -> Result<usize> {
-        let rows = priorities_from_source(number, sources, ids, priorities)?;
-        self.set_priorities(ids.py(), rows.get("ids")?, rows.get("priorities")?)
+        self.set_priorities(
+            ids.py(),
+            NewPriorities::read(ids, priorities)?.of_source(number, sources)?,
+        )
     }
 
     fn priorities<'py>(&self, ids: &Object<'py>) -> Result<Object<'py>> {
@@ -351,19 +355,4 @@ fn stats_dict(py: Python<'_>, stats: replay::Stats) -> PyResult<Dict<'_>> {
     dict.set_item("sample_wait", stats.sample_wait.as_secs_f64())?;
     dict.set_item("replay_ratio", stats.replay_ratio())?;
     Ok(dict)
-}
-
-/// The `ids` and `priorities` of the rows whose entry in `sources` is `number`.
-fn priorities_from_source(
-    number: usize,
-    sources: &Object<'_>,
-    ids: &Object<'_>,
-    priorities: &Object<'_>,
-) -> Result<Batch> {
-    let batch = Batch::from_pairs([
-        ("source", arguments::tensor(sources, "source", DType::I32)?),
-        ("ids", ids::step_ids(ids)?),
-        ("priorities", arguments::tensor(priorities, "priorities", DType::F64)?),
-    ])?;
-    Ok(rows_from_source(&batch, number)?)
 }

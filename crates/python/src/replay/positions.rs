@@ -4,20 +4,17 @@ use std::sync::Arc;
 
 use pyo3::exceptions::{PyIndexError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
 use stepwell::batch::{Batch, DType, Slice, Tensor};
 use stepwell::replay::{self, Stack};
 
 use super::ids::step_ids;
 use super::shared::Shared;
+use super::{Dict, Object};
 use crate::arguments;
 use crate::convert::{DictWriter, to_array, to_tensor};
 use crate::error::Result;
 use crate::lifetime::Owned;
 use crate::wait::{self, Gil};
-
-type Object<'py> = Bound<'py, PyAny>;
-type Dict<'py> = Bound<'py, PyDict>;
 
 #[pyclass(frozen, module = "stepwell._native.replay")]
 pub(super) struct Positions {

@@ -7,7 +7,7 @@ use stepwell::replay::{NEXT, VectorStep};
 
 use crate::arguments;
 use crate::convert::{Declared, Reader};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// Steps, with what else belongs to each.
 pub(super) struct Rows {
@@ -86,7 +86,7 @@ impl Rows {
     }
 
     /// All but the first `count` along the first axis.
-    fn after(&self, count: usize) -> batch::Result<Self> {
+    pub(super) fn after(&self, count: usize) -> batch::Result<Self> {
         let rest =
             |tensor: &Option<Tensor>| tensor.as_ref().map(|own| own.slice(0, count..)).transpose();
         Ok(Self {
@@ -95,42 +95,6 @@ impl Rows {
             finals: self.finals.as_ref().map(|finals| finals.slice(0, count..)).transpose()?,
             priorities: rest(&self.priorities)?,
         })
-    }
-}
-
-/// How far an add of several steps has come. After an interruption, it goes on from there.
-pub(super) struct Progress {
-    rest: Rows,
-    added: usize,
-}
-
-impl Progress {
-    pub(super) fn new(rows: Rows) -> Self {
-        Self { rest: rows, added: 0 }
-    }
-
-    /// Runs `add` on the rows that have not gone in. If it fails, it says how many of them did.
-    pub(super) fn attempt(
-        &mut self,
-        add: impl FnOnce(&Rows) -> Result<(), (usize, Error)>,
-    ) -> Result<()> {
-        let Err((added, error)) = add(&self.rest) else {
-            // A warning that has been made an error may still follow.
-            self.added += self.rest.steps.len().unwrap_or(0);
-            return Ok(());
-        };
-        if added > 0 {
-            (self.rest, self.added) = (self.rest.after(added)?, self.added + added);
-        }
-        Err(error)
-    }
-
-    /// Gives the exception the number of rows that have gone in, as `added`.
-    pub(super) fn report(&self, py: Python<'_>, error: Error) -> Error {
-        let error = PyErr::from(error);
-        // An exception that takes no attributes is still the one to raise.
-        _ = error.value(py).setattr("added", self.added);
-        error.into()
     }
 }
 

@@ -87,7 +87,12 @@ impl Shared {
 
     /// The second half.
     #[inline]
-    pub(super) fn batch(&self, plan: &Plan, values: &Values<'_>, axes: usize) -> Result<Batch> {
+    pub(super) fn batch(
+        &self,
+        plan: &Plan,
+        values: &[Bound<'_, PyAny>],
+        axes: usize,
+    ) -> Result<Batch> {
         self.input.batch(plan, values, axes)
     }
 

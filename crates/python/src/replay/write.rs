@@ -1,34 +1,37 @@
 //! Writers.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyList, PyString, PyTuple};
+use pyo3::types::PyString;
 use stepwell::batch::DType;
 use stepwell::replay::{self, Autoreset};
 
-use super::rows::{Progress, Rows};
+use super::Object;
+use super::bound::{Call, bind};
+use super::open_writer::{Failure, OpenWriter};
+use super::rows::Rows;
 use super::shared::Shared;
 use crate::arguments::{self, Timeout, named};
 use crate::convert::{self, Plan, Values};
-use crate::error::{ClosedError, Result};
+use crate::error::Result;
 use crate::lifetime::Owned;
-use crate::turns::Turns;
-use crate::wait::{self, Gil};
+use crate::warnings;
 
 /// The most environments of one writer.
 const MOST_ENVIRONMENTS: usize = 1 << 24;
 
-/// A writer of either kind, until it is closed.
-struct Open<W> {
+/// A writer of either kind, and its replay.
+struct Local<W> {
     shared: Arc<Shared>,
-    writer: Turns<Option<W>>,
+    writer: OpenWriter<W>,
 }
 
-impl<W: Send> Open<W> {
+impl<W: Send> Local<W> {
     fn new(shared: &Arc<Shared>, writer: W) -> Owned<Self> {
-        Owned::new(Self { shared: shared.clone(), writer: Turns::new(Some(writer)) })
+        Owned::new(Self { shared: shared.clone(), writer: OpenWriter::new(writer) })
     }
 
     /// Runs `work`, which copies `bytes`, until it is not interrupted.
@@ -38,61 +41,44 @@ impl<W: Send> Open<W> {
         py: Python<'_>,
         bytes: usize,
         timeout: Timeout,
-        mut work: impl FnMut(&mut W) -> Result<T> + Send,
+        work: impl FnMut(&mut W) -> Result<T> + Send,
     ) -> Result<T> {
-        wait::call(py, self.shared.gil(bytes), timeout.0, || {
-            let closed = || ClosedError::new_err("the writer is closed");
-            work(self.writer.lock()?.as_mut().ok_or_else(closed)?)
-        })
+        self.writer.with(py, self.shared.gil(bytes), timeout, work)
     }
 
-    /// Runs `add` on `rows`, and after an interruption on those that have not gone in. An exception
-    /// gets the number that have as `added`.
     fn add_many(
         &self,
         py: Python<'_>,
         rows: Rows,
         timeout: Timeout,
-        add: impl Fn(&mut W, &Rows) -> replay::Result<()> + Sync,
+        add: fn(&mut W, &Rows) -> replay::Result<()>,
     ) -> Result<()> {
-        let (bytes, mut progress) = (convert::bytes(rows.steps()), Progress::new(rows));
-        let result = self.with(py, bytes, timeout, |writer| {
-            progress.attempt(|rest| {
-                add(writer, rest).map_err(|error| match error {
-                    replay::Error::Partial { added, error, .. } => (added, (*error).into()),
-                    error => (0, error.into()),
-                })
-            })
-        });
-        result.map_err(|error| progress.report(py, error))
-    }
-
-    fn close(&self, py: Python<'_>) -> Result<()> {
-        wait::call(py, Gil::Release, None, || {
-            *self.writer.lock()? = None;
-            Ok(())
-        })
+        let gil = self.shared.gil(convert::bytes(rows.steps()));
+        self.writer
+            .add_many(py, gil, rows, timeout, |writer, rest| add(writer, rest).map_err(failure))
     }
 }
 
-impl Open<replay::Writer> {
-    /// Adds one step, which has been taken apart.
-    #[inline]
+fn failure(error: replay::Error) -> Failure {
+    match error {
+        replay::Error::Partial { added, error, .. } => (added, (*error).into()),
+        error => (0, error.into()),
+    }
+}
+
+impl Local<replay::Writer> {
+    /// Adds one step, which has been taken apart into its `leaves`.
     fn add(
         &self,
         py: Python<'_>,
         plan: &Plan,
-        values: &Values<'_>,
-        priority: Option<&Bound<'_, PyAny>>,
+        leaves: &[Object<'_>],
+        priority: Option<f64>,
         timeout: Timeout,
     ) -> Result<()> {
-        let priority = priority.map(|priority| named(priority, "priority")).transpose()?;
-        let added = plan.with_bytes(values, |bytes| {
-            let len = bytes.iter().map(|own| own.len()).sum();
-            self.with(py, len, timeout, |writer| Ok(writer.add_bytes(bytes, priority)?))
-        });
-        added.unwrap_or_else(|| {
-            let batch = self.shared.batch(plan, values, 0)?;
+        let add_bytes = |values: &[&[u8]], len| self.add_bytes(py, values, len, priority, timeout);
+        plan.with_bytes(leaves, add_bytes).unwrap_or_else(|| {
+            let batch = self.shared.batch(plan, leaves, 0)?;
             self.with(py, convert::bytes(&batch), timeout, |writer| {
                 Ok(match priority {
                     None => writer.add(&batch),
@@ -101,46 +87,130 @@ impl Open<replay::Writer> {
             })
         })
     }
+
+    /// To make a call interruptible takes a third as long as to add a tiny step. So that is first tried with a
+    /// timeout of zero.
+    #[inline]
+    fn add_bytes(
+        &self,
+        py: Python<'_>,
+        values: &[&[u8]],
+        len: usize,
+        priority: Option<f64>,
+        timeout: Timeout,
+    ) -> Result<()> {
+        if self.shared.gil(len).is_kept()
+            && let Some(mut guard) = self.writer.try_lock()
+            && let Some(writer) = &mut *guard
+        {
+            writer.set_timeout(Some(Duration::ZERO));
+            let added = writer.add_bytes(values, priority);
+            writer.set_timeout(None);
+            drop(guard);
+            if !matches!(added, Err(replay::Error::Timeout { .. })) {
+                warnings::issue_pending()?;
+                return Ok(added?);
+            }
+        }
+        self.with(py, len, timeout, |writer| Ok(writer.add_bytes(values, priority)?))
+    }
+}
+
+/// The plan of the first step that a replay took once it knew its keys. Later steps are mostly alike.
+#[derive(Default)]
+struct UsualPlan(OnceLock<Arc<Plan>>);
+
+impl UsualPlan {
+    /// Adds a step that the usual plan, if there is one yet, does not fit.
+    fn add_other(
+        &self,
+        local: &Local<replay::Writer>,
+        step: &Object<'_>,
+        priority: Option<f64>,
+        timeout: Timeout,
+    ) -> Result<()> {
+        let mut leaves = Values::new();
+        let plan = local.shared.leaves(step, &mut leaves)?;
+        local.add(step.py(), &plan, &leaves, priority, timeout)?;
+        if plan.has_spec() {
+            _ = self.0.set(plan);
+        }
+        Ok(())
+    }
+}
+
+#[inline]
+pub(super) fn priority_of(value: Option<&Object<'_>>) -> Result<Option<f64>> {
+    value.map(|priority| named(priority, "priority")).transpose()
 }
 
 #[pyclass(frozen, module = "stepwell._native.replay")]
-pub(crate) struct Writer(Owned<Open<replay::Writer>>);
+pub(crate) struct Writer(Owned<Local<replay::Writer>>, UsualPlan);
 
 impl Writer {
     pub(super) fn new(shared: &Arc<Shared>, name: Option<&str>) -> Result<Self> {
         let replay = &shared.replay;
         let writer = name.map_or_else(|| Ok(replay.writer()), |name| replay.named_writer(name))?;
-        Ok(Self(Open::new(shared, writer)))
+        Ok(Self(Local::new(shared, writer), UsualPlan::default()))
+    }
+
+    #[inline]
+    fn add_members<'py>(
+        &self,
+        py: Python<'py>,
+        usual: &UsualPlan,
+        call: &Call<'_, 'py>,
+    ) -> Result<()> {
+        let (local, priority, timeout) = (self.0.get()?, priority_of(call.priority)?, call.timeout);
+        if let Some(plan) = usual.0.get() {
+            let add_bytes =
+                |values: &[&[u8]], len| local.add_bytes(py, values, len, priority, timeout);
+            if plan.is_flat()
+                && let Some(added) = plan.with_bytes(call.members, add_bytes)
+            {
+                return added;
+            }
+            let mut leaves = Values::new();
+            if plan.follow_members(call.members, &mut leaves)? {
+                return local.add(py, plan, &leaves, priority, timeout);
+            }
+        }
+        usual.add_other(local, call.step(py)?.as_any(), priority, timeout)
     }
 }
 
 #[pymethods]
 impl Writer {
-    #[pyo3(signature = (step, priority=None, timeout=Timeout::NONE, /))]
+    #[pyo3(signature = (step, *, priority=None, timeout=Timeout::NONE))]
     fn add(
         &self,
-        step: &Bound<'_, PyAny>,
-        priority: Option<&Bound<'_, PyAny>>,
+        step: &Object<'_>,
+        priority: Option<&Object<'_>>,
         timeout: Timeout,
     ) -> Result<()> {
-        let (open, mut values) = (self.0.get()?, Values::new());
-        let plan = open.shared.leaves(step, &mut values)?;
-        open.add(step.py(), &plan, &values, priority, timeout)
+        let (local, priority, mut leaves) = (self.0.get()?, priority_of(priority)?, Values::new());
+        match self.1.0.get() {
+            Some(plan) if plan.follow(step, &mut leaves)? => {
+                local.add(step.py(), plan, &leaves, priority, timeout)
+            }
+            _ => self.1.add_other(local, step, priority, timeout),
+        }
     }
 
-    fn bind(this: Bound<'_, Self>, keys: Vec<Py<PyString>>) -> BoundAdd {
-        BoundAdd { writer: this.unbind(), keys, plan: OnceLock::new() }
+    fn bind<'py>(this: Bound<'py, Self>, keys: Vec<Py<PyString>>) -> PyResult<Object<'py>> {
+        let (py, writer, usual) = (this.py(), this.unbind(), UsualPlan::default());
+        bind(py, keys, move |py, call| writer.get().add_members(py, &usual, call))
     }
 
     fn add_many(
         &self,
-        steps: &Bound<'_, PyAny>,
-        priorities: Option<&Bound<'_, PyAny>>,
+        steps: &Object<'_>,
+        priorities: Option<&Object<'_>>,
         timeout: Timeout,
     ) -> Result<()> {
-        let open = self.0.get()?;
-        let rows = Rows::read(open.shared.read(steps, 1)?, None, None, priorities)?;
-        open.add_many(steps.py(), rows, timeout, |writer, rows| match rows.priorities()? {
+        let local = self.0.get()?;
+        let rows = Rows::read(local.shared.read(steps, 1)?, None, None, priorities)?;
+        local.add_many(steps.py(), rows, timeout, |writer, rows| match rows.priorities()? {
             None => writer.add_many(rows.steps()),
             Some(priorities) => writer.add_many_with_priorities(rows.steps(), priorities),
         })
@@ -167,60 +237,12 @@ impl Writer {
     }
 
     fn close(&self, py: Python<'_>) -> Result<()> {
-        self.0.get()?.close(py)
+        self.0.get()?.writer.close(py, |_| Ok(()))
     }
-}
-
-/// `Writer.add` for values that come by position.
-#[pyclass(frozen, module = "stepwell._native.replay")]
-struct BoundAdd {
-    writer: Py<Writer>,
-    keys: Vec<Py<PyString>>,
-    /// That of the first step that the replay took once it knew its keys.
-    plan: OnceLock<Arc<Plan>>,
-}
-
-#[pymethods]
-impl BoundAdd {
-    #[pyo3(signature = (*members, priority=None, timeout=Timeout::NONE))]
-    fn __call__(
-        &self,
-        members: &Bound<'_, PyTuple>,
-        priority: Option<&Bound<'_, PyAny>>,
-        timeout: Timeout,
-    ) -> Result<()> {
-        let (py, open, mut values) = (members.py(), self.writer.get().0.get()?, Values::new());
-        if let Some(plan) = self.plan.get()
-            && plan.follow_members(members, &mut values)?
-        {
-            return open.add(py, plan, &values, priority, timeout);
-        }
-        values.clear();
-        let plan =
-            open.shared.leaves(step_from_members(&self.keys, members)?.as_any(), &mut values)?;
-        open.add(py, &plan, &values, priority, timeout)?;
-        if plan.has_spec() {
-            _ = self.plan.set(plan);
-        }
-        Ok(())
-    }
-}
-
-/// The dict that the arguments of a bound add stand for.
-pub(super) fn step_from_members<'py>(
-    keys: &[Py<PyString>],
-    members: &Bound<'py, PyTuple>,
-) -> PyResult<Bound<'py, PyDict>> {
-    if members.len() != keys.len() {
-        let (keys, got) = (PyList::new(members.py(), keys)?, members.len());
-        let message = format!("expected a value for each of {keys}, got {got} values");
-        return Err(PyTypeError::new_err(message));
-    }
-    keys.iter().zip(members).into_py_dict(members.py())
 }
 
 #[pyclass(frozen, module = "stepwell._native.replay")]
-pub(crate) struct VectorWriter(Owned<Open<replay::VectorWriter>>);
+pub(crate) struct VectorWriter(Owned<Local<replay::VectorWriter>>);
 
 impl VectorWriter {
     pub(super) fn new(
@@ -239,7 +261,7 @@ impl VectorWriter {
             None => shared.replay.try_vector_writer(environments, autoreset)?,
             Some(name) => shared.replay.named_vector_writer(name, environments, autoreset)?,
         };
-        Ok(Self(Open::new(shared, writer)))
+        Ok(Self(Local::new(shared, writer)))
     }
 }
 
@@ -255,35 +277,35 @@ pub(super) fn autoreset_named(name: &str) -> Autoreset {
 impl VectorWriter {
     fn add(
         &self,
-        steps: &Bound<'_, PyAny>,
-        mask: Option<&Bound<'_, PyAny>>,
-        finals: Option<&Bound<'_, PyAny>>,
-        priorities: Option<&Bound<'_, PyAny>>,
+        steps: &Object<'_>,
+        mask: Option<&Object<'_>>,
+        finals: Option<&Object<'_>>,
+        priorities: Option<&Object<'_>>,
         timeout: Timeout,
     ) -> Result<()> {
-        let open = self.0.get()?;
-        let rows = Rows::read(open.shared.read(steps, 1)?, mask, finals, priorities)?;
+        let local = self.0.get()?;
+        let rows = Rows::read(local.shared.read(steps, 1)?, mask, finals, priorities)?;
         let (step, bytes) = (rows.vector_step()?, convert::bytes(rows.steps()));
-        open.with(steps.py(), bytes, timeout, |writer| Ok(writer.add(step)?))
+        local.with(steps.py(), bytes, timeout, |writer| Ok(writer.add(step)?))
     }
 
     fn add_many(
         &self,
-        steps: &Bound<'_, PyAny>,
-        mask: Option<&Bound<'_, PyAny>>,
-        finals: Option<&Bound<'_, PyAny>>,
-        priorities: Option<&Bound<'_, PyAny>>,
+        steps: &Object<'_>,
+        mask: Option<&Object<'_>>,
+        finals: Option<&Object<'_>>,
+        priorities: Option<&Object<'_>>,
         timeout: Timeout,
     ) -> Result<()> {
-        let open = self.0.get()?;
-        let rows = Rows::read(open.shared.read(steps, 2)?, mask, finals, priorities)?;
+        let local = self.0.get()?;
+        let rows = Rows::read(local.shared.read(steps, 2)?, mask, finals, priorities)?;
         rows.require_two_axes()?;
-        open.add_many(steps.py(), rows, timeout, |writer, rows| {
+        local.add_many(steps.py(), rows, timeout, |writer, rows| {
             writer.add_many(rows.vector_step()?)
         })
     }
 
-    fn end_episodes(&self, mask: &Bound<'_, PyAny>) -> Result<()> {
+    fn end_episodes(&self, mask: &Object<'_>) -> Result<()> {
         let (py, mask) = (mask.py(), arguments::tensor(mask, "mask", DType::Bool)?);
         self.0.get()?.with(
             py,
@@ -294,6 +316,6 @@ impl VectorWriter {
     }
 
     fn close(&self, py: Python<'_>) -> Result<()> {
-        self.0.get()?.close(py)
+        self.0.get()?.writer.close(py, |_| Ok(()))
     }
 }

@@ -1,22 +1,22 @@
 //! The collector and the pool, over a compiler that is a Python object.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use stepwell::compile_runner::reward::{self, Collector, Compiled, Compiler, Job, Round};
+use stepwell::compile_runner::reward::{
+    self, Baselines, Collector, Compiled, Compiler, Job, Round,
+};
 use stepwell::compile_runner::{self as runner, Module};
 
 use super::failure::{Failure, supervised};
 use super::process::{Context, supervisor};
-use super::values::{self, Object, Stats, class, exception, read_module};
-use crate::arguments;
+use super::values::{self, Dict, Object, class, exception, read_limit, read_module};
 use crate::error::{ClosedError, Result};
 use crate::lifetime::{Owned, callback};
 use crate::turns::Turns;
@@ -69,12 +69,13 @@ pub(super) fn collect_data<'py>(
     settings: &Object<'py>,
     module: &Object<'py>,
     policy: Option<Py<PyAny>>,
-    baseline: Option<Stats>,
+    baseline: Option<&Dict<'_>>,
     model_id: Option<u64>,
 ) -> PyResult<Object<'py>> {
     let (py, collector) =
         (module.py(), collector(settings, settings.getattr("compiler")?.unbind())?);
-    let (module, baseline) = (read_module(module)?, baseline.map(values::read_baseline));
+    let (module, baseline) =
+        (read_module(module)?, baseline.map(values::read_baseline).transpose()?);
     let collect = || collector.collect_data(&module, policy.as_ref(), baseline.as_ref(), model_id);
     values::write_collected(py, &supervised(py, collect)?)
 }
@@ -143,13 +144,11 @@ impl Pool {
         ended: &Object<'_>,
     ) -> PyResult<()> {
         let modules = modules.iter().map(read_module).collect::<PyResult<Vec<_>>>()?;
-        let duration =
-            |seconds| arguments::seconds(seconds).map(|limit| limit.unwrap_or(Duration::MAX));
         let mut round =
-            policy.into_iter().fold(Round::new(), Round::policy).deadline(duration(deadline)?);
+            policy.into_iter().fold(Round::new(), Round::policy).deadline(read_limit(deadline)?);
         round = model_id.into_iter().fold(round, Round::model_id);
         for (share, after) in early_exits {
-            round = round.early_exit(share, duration(Some(after))?);
+            round = round.early_exit(share, read_limit(Some(after))?);
         }
         let (workers, closing, failure) =
             (self.workers.get()?, self.closing.clone(), Failure::default());
@@ -192,8 +191,7 @@ impl Pool {
     }
 
     fn recv<'py>(&self, py: Python<'py>, timeout: Option<f64>) -> Result<Option<Object<'py>>> {
-        let (start, timeout) =
-            (Instant::now(), arguments::seconds(timeout)?.unwrap_or(Duration::MAX));
+        let (start, timeout) = (Instant::now(), read_limit(timeout)?);
         loop {
             let left = timeout.saturating_sub(start.elapsed());
             match self.with(py, |pool| (pool.recv_timeout(left.min(TICK)), pool.pending()))? {
@@ -212,7 +210,7 @@ impl Pool {
         self.with(py, |pool| pool.pending())
     }
 
-    fn baselines<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
+    fn baselines<'py>(&self, py: Python<'py>) -> Result<Dict<'py>> {
         let dict = PyDict::new(py);
         for (module, baseline) in self.with(py, |pool| pool.baselines())? {
             dict.set_item(module, values::write_baseline(py, &baseline)?)?;
@@ -220,9 +218,12 @@ impl Pool {
         Ok(dict)
     }
 
-    fn set_baselines(&self, py: Python<'_>, stats: BTreeMap<String, Stats>) -> Result<()> {
-        let baselines = stats.into_iter().map(|(module, own)| (module, values::read_baseline(own)));
-        let mut baselines = baselines.collect();
+    fn set_baselines(&self, py: Python<'_>, stats: &Dict<'_>) -> Result<()> {
+        let mut baselines = Baselines::new();
+        for (module, own) in stats {
+            let own = own.cast_into().map_err(PyErr::from)?;
+            baselines.insert(module.extract()?, values::read_baseline(&own)?);
+        }
         self.with(py, |pool| pool.set_baselines(std::mem::take(&mut baselines)))
     }
 

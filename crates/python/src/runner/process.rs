@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
@@ -11,8 +10,7 @@ use stepwell::compile_runner::process::{CancellationManager, Output, Supervisor}
 use stepwell::compile_runner::reward;
 
 use super::failure::supervised;
-use super::values::{Object, class, exception, read_module};
-use crate::arguments::seconds;
+use super::values::{Object, class, exception, read_limit, read_module};
 use crate::error::ClosedError;
 use crate::lifetime::Owned;
 
@@ -49,9 +47,8 @@ impl Manager {
 
 /// Python's `Supervisor`.
 pub(super) fn supervisor(settings: &Object<'_>) -> PyResult<Supervisor> {
-    let timeout = seconds(settings.getattr("timeout")?.extract()?)?.unwrap_or(Duration::MAX);
     let supervisor = Supervisor::new()
-        .timeout(timeout)
+        .timeout(read_limit(settings.getattr("timeout")?.extract()?)?)
         .output_limit(settings.getattr("output_limit")?.extract()?);
     Ok(match settings.getattr("cancellation")?.getattr_opt("_native")? {
         Some(manager) => supervisor.cancellation(manager.cast::<Manager>()?.get().0.get()?),

@@ -1,8 +1,8 @@
 //! Between the crate's values and errors, and Python's.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use pyo3::exceptions::{PyFileNotFoundError, PyKeyError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
@@ -11,31 +11,36 @@ use stepwell::batch::Batch;
 use stepwell::compile_runner::reward::{Baseline, Collected, Compiled, Finished, RewardStat};
 use stepwell::compile_runner::{Error, Module};
 
+use crate::arguments::seconds;
 use crate::convert::{Reader, to_dict};
 use crate::error::{of_any, of_io};
 
 pub(super) type Object<'py> = Bound<'py, PyAny>;
-/// Each key's default cost and moving average.
-pub(super) type Stats = BTreeMap<String, (f64, f64)>;
+pub(super) type Dict<'py> = Bound<'py, PyDict>;
 
 pub(super) fn class<'py>(py: Python<'py>, name: &str) -> PyResult<Object<'py>> {
     py.import("stepwell.compile_runner")?.getattr(name)
 }
 
-pub(super) fn require(value: &Object<'_>, name: &str) -> PyResult<()> {
+fn require(value: &Object<'_>, name: &str) -> PyResult<()> {
     match value.is_instance(&class(value.py(), name)?)? {
         true => Ok(()),
         false => Err(PyTypeError::new_err(format!("expected a {name}, got {value:?}"))),
     }
 }
 
+/// A time limit, where the crate takes the longest duration for none.
+pub(super) fn read_limit(limit: Option<f64>) -> PyResult<Duration> {
+    Ok(seconds(limit)?.unwrap_or(Duration::MAX))
+}
+
 pub(super) fn read_module(module: &Object<'_>) -> PyResult<Module> {
     #[derive(FromPyObject)]
-    struct Fields {
+    struct Fields<'py> {
         name: String,
         args: Vec<OsString>,
         directory: Option<PathBuf>,
-        env: BTreeMap<OsString, OsString>,
+        env: Dict<'py>,
         inputs: Vec<PathBuf>,
         size: u64,
     }
@@ -43,7 +48,9 @@ pub(super) fn read_module(module: &Object<'_>) -> PyResult<Module> {
     let Fields { name, args, directory, env, inputs, size } = module.extract()?;
     let module = Module::new(name, args).with_inputs(inputs).with_size(size);
     let module = directory.into_iter().fold(module, Module::with_directory);
-    Ok(env.into_iter().fold(module, |module, (key, value)| module.with_env(key, value)))
+    env.iter().try_fold(module, |module, (key, value)| {
+        Ok(module.with_env(key.extract::<OsString>()?, value.extract::<OsString>()?))
+    })
 }
 
 pub(super) fn write_module<'py>(py: Python<'py>, module: &Module) -> PyResult<Object<'py>> {
@@ -56,17 +63,17 @@ pub(super) fn write_module<'py>(py: Python<'py>, module: &Module) -> PyResult<Ob
     class(py, "Module")?.call((module.name(), module.args()), Some(&options))
 }
 
-pub(super) fn read_baseline(stats: Stats) -> Baseline {
-    stats
-        .into_iter()
-        .map(|(key, (default, average))| (key, RewardStat::new(default, average)))
-        .collect()
+/// `stats` has each key's default cost and moving average.
+pub(super) fn read_baseline(stats: &Dict<'_>) -> PyResult<Baseline> {
+    let mut baseline = Baseline::new();
+    for (key, stat) in stats {
+        let (default_cost, moving_average) = stat.extract()?;
+        baseline.insert(key.extract()?, RewardStat::new(default_cost, moving_average));
+    }
+    Ok(baseline)
 }
 
-pub(super) fn write_baseline<'py>(
-    py: Python<'py>,
-    baseline: &Baseline,
-) -> PyResult<Bound<'py, PyDict>> {
+pub(super) fn write_baseline<'py>(py: Python<'py>, baseline: &Baseline) -> PyResult<Dict<'py>> {
     let (class, dict) = (class(py, "RewardStat")?, PyDict::new(py));
     for (key, stat) in baseline {
         dict.set_item(key, class.call1((stat.default_cost, stat.moving_average))?)?;
@@ -74,21 +81,21 @@ pub(super) fn write_baseline<'py>(
     Ok(dict)
 }
 
-fn write_trace(py: Python<'_>, trace: Option<Batch>) -> PyResult<Option<Bound<'_, PyDict>>> {
+fn write_trace(py: Python<'_>, trace: Option<Batch>) -> PyResult<Option<Dict<'_>>> {
     Ok(trace.map(|trace| to_dict(py, trace)).transpose()?)
 }
 
 pub(super) fn read_compiled(result: &Object<'_>) -> PyResult<Compiled> {
     require(result, "Compiled")?;
     let mut compiled = Compiled::new();
-    for (key, outcome) in result.getattr("outcomes")?.extract::<BTreeMap<String, Object<'_>>>()? {
+    for (key, outcome) in result.getattr("outcomes")?.cast_into::<PyDict>()? {
         let trace = outcome.getattr("trace")?.extract::<Option<Object<'_>>>()?;
         // The compiler may go on to reuse its arrays.
         let copy = |trace| {
             Ok::<_, crate::error::Error>(Reader::default().read(&trace, None)?.deep_copy()?)
         };
         compiled = compiled.with_outcome(
-            key,
+            key.extract::<String>()?,
             outcome.getattr("cost")?.extract()?,
             trace.map(copy).transpose()?,
         );

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from stepwell._native import compile_runner as native
-from stepwell._types import Keys, Path, Steps, key_list, local_path
+from stepwell._types import Keys, Path, Steps, key_list, local_path, whole
 from stepwell.compile_runner._values import Module
 
 
@@ -36,9 +36,15 @@ class Corpus:
         return cls(*native.load_corpus(local_path(path), None))
 
     def sample(self, count: int, seed: int) -> list[Module]:
-        """Up to `count` different modules, largest first."""
-        chosen = np.random.default_rng(seed).permutation(len(self.modules))[:count]
-        return [self.modules[at] for at in sorted(chosen)]
+        """Up to `count` different modules, largest first.
+
+        As in MLGO, one comes from each of `count` equal slices of the order by size, so that every
+        draw is about as much work.
+        """
+        count = min(whole(count, "count"), len(self.modules))
+        edges = np.arange(count + 1) * len(self.modules) // max(count, 1)
+        chosen = np.random.default_rng(seed).integers(edges[:-1], edges[1:])
+        return [self.modules[at] for at in chosen]
 
 
 def text_size(object: bytes) -> int:

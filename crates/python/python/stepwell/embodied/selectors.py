@@ -5,7 +5,7 @@ Their methods are for use on their own, in a subclass, or in a mixture with a se
 """
 
 import math
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -155,7 +155,7 @@ class Prioritized:
     def __delitem__(self, key: Hashable) -> None:
         for weights in (self._infinite, self._finite, self._equal):
             del weights[key]
-        for step in Counter(self._steps.pop(key)):
+        for step in set(self._steps.pop(key)):
             self._windows[step].remove(key)
             if not self._windows[step]:
                 del self._windows[step], self._priorities[step]

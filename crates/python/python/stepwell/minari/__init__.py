@@ -19,7 +19,7 @@ import numpy as np
 
 from stepwell._native import cast, warn
 from stepwell._replay import Replay
-from stepwell._types import Array, Batch, Keys, Path, key_list, local_path, nest, require_type
+from stepwell._types import Array, Batch, Keys, Path, chosen_keys, local_path, nest, require_type
 from stepwell.minari._files import Column, read
 
 __all__ = ["episodes", "fill"]
@@ -87,7 +87,7 @@ def _episodes(
     spec = None if like is None else like.spec
     if like is not None and spec is None:
         raise ValueError("`like`: expected a replay that has steps, got an empty one")
-    wanted = None if keys is None else key_list(keys)
+    wanted = chosen_keys(keys)
     reported: set[str] = set()
     for name, columns in read(folder):
         count, steps, irregular = _steps(columns, name)

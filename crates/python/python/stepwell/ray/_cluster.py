@@ -79,7 +79,7 @@ class Deadline:
         if timeout is not None and not timeout >= 0:
             raise ValueError(f"`timeout`: expected 0 or more seconds, got {timeout}")
         self._end = None if timeout in (None, float("inf")) else time.monotonic() + (timeout or 0)
-        self._waiting_for = waiting_for
+        self._complaint = f"timed out while waiting for {waiting_for}"
 
     def get(self, ref: Ref) -> Any:
         """The result, or the exception that the actor's code raised, as itself."""
@@ -90,7 +90,7 @@ class Deadline:
         except exceptions.RayTaskError as error:
             raise error.cause from None
         except exceptions.GetTimeoutError:
-            raise TimeoutError(f"timed out while waiting for {self._waiting_for}") from None
+            raise TimeoutError(self._complaint) from None
 
     def call(self, method: Any, *arguments: object, patience: float = math.inf) -> Any:
         """Calls an actor's `method`, and after a passing fault again, for up to `patience` seconds.
@@ -109,15 +109,11 @@ class Deadline:
     def pause(self) -> None:
         """Sleeps between two tries."""
         if self._end is not None and time.monotonic() >= self._end:
-            raise TimeoutError(f"timed out while waiting for {self._waiting_for}")
+            raise TimeoutError(self._complaint)
         time.sleep(POLL)
 
 
 FOREVER = Deadline(None, "")
-
-
-def get(ref: Ref) -> Any:
-    return FOREVER.get(ref)
 
 
 class LostError(ClosedError):

@@ -24,7 +24,6 @@ from stepwell.ray._cluster import (
     UNAVAILABLE,
     Actor,
     Ref,
-    get,
     require_cluster,
     start,
 )
@@ -156,7 +155,7 @@ class _Remote:
                 FOREVER.call(actor.control, job, *(told := state), patience=PATIENCE)
             if state[0] and not ray.wait([result], timeout=_CANCEL_PATIENCE)[0]:
                 ray.kill(actor)
-        outcome: runner.Compiled | runner.CompileError = get(result)
+        outcome: runner.Compiled | runner.CompileError = FOREVER.get(result)
         return outcome
 
 

@@ -16,6 +16,7 @@ from stepwell._checkpoints import Checkpoints, Saving
 #: The folder of the manifests, and the part in each that names the shards' checkpoints.
 MANIFESTS, PART = "manifests", "stepwell.ray"
 VERSION = 1
+SPOILT_SAVE = "a shard restarted, or another save began, during this save"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +158,7 @@ class Ledger:
         if self._committed[0] == number:
             return
         if self._is_spoilt or number != self._begun or not self._manifests:
-            raise RuntimeError("a shard restarted, or another save began, during this save")
+            raise RuntimeError(SPOILT_SAVE)
         record = {"version": VERSION, "shards": len(self._lives), "number": number}
         parts = [*pickles, (PART, pickle.dumps(record, protocol=5))]
         Saving(self._manifests._native.save(step, [], [], parts, None)).wait()

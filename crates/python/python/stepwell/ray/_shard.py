@@ -21,7 +21,7 @@ from stepwell._replay import Replay
 from stepwell._types import Array, Steps, flatten
 from stepwell._writers import Writer
 from stepwell.ray._cluster import FOREVER, ask, this_node
-from stepwell.ray._ledger import MANIFESTS
+from stepwell.ray._ledger import MANIFESTS, SPOILT_SAVE
 
 #: In place of the replay's identity, a step id has its shard, and below that a tag of the shard's
 #: life. A restarted shard makes some ids again, and the tag keeps late updates off them.
@@ -238,7 +238,7 @@ class Shard:
         if self._saving and not self._saving.is_finished:
             return None
         if self._saving is None or self._saving.wait().step != number:
-            raise RuntimeError("a shard restarted, or another save began, during this save")
+            raise RuntimeError(SPOILT_SAVE)
         return self._saving.wait()
 
     def committed(self, number: int) -> None:

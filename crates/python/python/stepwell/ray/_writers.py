@@ -18,7 +18,7 @@ from stepwell._native.replay import split_ids
 from stepwell._options import Capacity
 from stepwell._replay import Replay
 from stepwell._types import Array, Autoreset, Steps, flatten, whole
-from stepwell.ray._cluster import Deadline, Handles, require_cluster
+from stepwell.ray._cluster import FOREVER, Deadline, Handles, require_cluster
 from stepwell.ray._link import Link
 from stepwell.ray._shard import Block
 
@@ -104,9 +104,9 @@ class _Batching:
             self._due = time.monotonic() + self._max_delay
         self._calls += calls
         if self._link is None:
-            self._connect(Deadline(None, ""))
+            self._connect(FOREVER)
         if self._calls >= self._most_calls or time.monotonic() >= self._due:
-            self._send([], False, Deadline(None, ""))
+            self._send([], False, FOREVER)
 
     def _connect(self, deadline: Deadline) -> Link:
         if self._link is None:
@@ -135,7 +135,7 @@ class _Batching:
     def _end(self, lanes: list[int]) -> None:
         self._make_room(None)
         if self._link:
-            self._send(lanes, False, Deadline(None, ""))
+            self._send(lanes, False, FOREVER)
 
 
 class Writer(_Batching):

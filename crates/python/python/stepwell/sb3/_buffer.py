@@ -5,6 +5,7 @@ its step's age, and an environment and an age make a position in the replay. So 
 this buffer and SB3's give the same batches.
 """
 
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -217,21 +218,22 @@ class ReplayBuffer(buffers.ReplayBuffer):
         environments = np.random.randint(0, self.n_envs, len(batch_inds))
         ages, positions = self._locate(batch_inds, environments)
         first = last = self._transitions[positions]
+        tensor = torch.from_numpy if self.device.type == "cpu" else self._on_device
         if self.n_steps == 1:
             rewards, discounts = self._normalize_reward(first["reward"][:, None], env), None
         else:
             rewards, lengths = self._look_ahead(positions, ages, env)
-            discounts = self._tensor(self.gamma ** lengths[:, None].astype(np.float32))
+            discounts = tensor(self.gamma ** lengths[:, None].astype(np.float32))
             last = self._outcomes[positions + lengths - 1]
         terminated = last["done"] > last["timeout"]
         is_dict = isinstance(self.obs_shape, dict)
         samples: Any = DictReplayBufferSamples if is_dict else ReplayBufferSamples
         return samples(  # type: ignore[no-any-return]
-            self._observation(first, env),
-            self._tensor(first["action"]),
-            self._observation(last["next"], env),
-            self._tensor(terminated.astype(np.float32)[:, None]),
-            self._tensor(rewards),
+            self._observation(first, env, tensor),
+            tensor(first["action"]),
+            self._observation(last["next"], env, tensor),
+            tensor(terminated.astype(np.float32)[:, None]),
+            tensor(rewards),
             discounts,
         )
 
@@ -252,16 +254,17 @@ class ReplayBuffer(buffers.ReplayBuffer):
         terms = self._normalize_reward(steps["reward"], env) * powers
         return np.where(offsets < lengths[:, None], terms, 0).sum(axis=1, keepdims=True), lengths
 
-    def _observation(self, steps: Batch, env: VecNormalize | None) -> Any:
+    def _observation(
+        self, steps: Batch, env: VecNormalize | None, tensor: Callable[[Any], torch.Tensor]
+    ) -> Any:
         if not isinstance(self.obs_shape, dict):
-            return self._tensor(self._normalize_obs(steps["obs"], env))
+            return tensor(self._normalize_obs(steps["obs"], env))
         members: Any = {key: steps[column] for key, column, _, _ in self._observations}
         members = self._normalize_obs(members, env)
-        return {key: self._tensor(member) for key, member in members.items()}
+        return {key: tensor(member) for key, member in members.items()}
 
-    def _tensor(self, array: Any) -> torch.Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor if self.device.type == "cpu" else tensor.to(self.device)
+    def _on_device(self, array: Any) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.device)
 
 
 def _observation_columns(

@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use stepwell::batch::{DType, Tensor};
 use stepwell::replay::Role;
 use stepwell::share;
 use stepwell::streams::Stream as _;
 
 use super::remote::Remote;
 use super::write::{VectorWriter, Writer};
-use crate::arguments::{self, Timeout, named, whole};
+use crate::arguments::{Timeout, named, whole};
 use crate::convert::{DictWriter, Output};
 use crate::error::Result;
 use crate::lifetime::Owned;
 use crate::replay::input::Input;
+use crate::replay::priorities::NewPriorities;
 use crate::replay::write::autoreset_named;
-use crate::replay::{Dict, Object, ids, priorities_from_source, spec_dict, stats_dict};
+use crate::replay::{Dict, Object, ids, spec_dict, stats_dict};
 use crate::streams::Stream;
 use crate::wait::{self, Gil};
 
@@ -37,9 +37,8 @@ impl Client {
         Ok(convert.map_or_else(Output::default, |convert| Output::new(convert, step_id)))
     }
 
-    fn set_priorities(&self, py: Python<'_>, ids: &Tensor, priorities: &Tensor) -> Result<usize> {
-        ids::check_priority_axes(ids, priorities)?;
-        let priorities = priorities.as_slice::<f64>()?;
+    fn set_priorities(&self, py: Python<'_>, update: NewPriorities) -> Result<usize> {
+        let (ids, priorities) = update.ids_and_priorities()?;
         self.remote
             .get()?
             .call(py, Timeout::NONE, |client| client.update_priorities(ids, priorities))
@@ -155,8 +154,7 @@ impl Client {
     }
 
     fn update_priorities(&self, ids: &Object<'_>, priorities: &Object<'_>) -> Result<usize> {
-        let priorities = arguments::tensor(priorities, "priorities", DType::F64)?;
-        self.set_priorities(ids.py(), &ids::step_ids(ids)?, &priorities)
+        self.set_priorities(ids.py(), NewPriorities::read(ids, priorities)?)
     }
 
     fn update_priorities_from_source(
@@ -166,8 +164,10 @@ impl Client {
         ids: &Object<'_>,
         priorities: &Object<'_>,
     ) -> Result<usize> {
-        let rows = priorities_from_source(number, sources, ids, priorities)?;
-        self.set_priorities(ids.py(), rows.get("ids")?, rows.get("priorities")?)
+        self.set_priorities(
+            ids.py(),
+            NewPriorities::read(ids, priorities)?.of_source(number, sources)?,
+        )
     }
 
     fn set_beta(&self, beta: &Object<'_>) -> Result<()> {

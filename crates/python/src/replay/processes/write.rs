@@ -3,100 +3,77 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyString, PyTuple};
+use pyo3::types::PyString;
 use stepwell::batch::DType;
 use stepwell::share::{self, ErrorKind};
 
 use super::remote::Remote;
-use crate::arguments::{self, Timeout, named};
-use crate::error::{ClosedError, Result};
+use crate::arguments::{self, Timeout};
+use crate::error::Result;
 use crate::lifetime::Owned;
 use crate::replay::Object;
-use crate::replay::rows::{Progress, Rows};
-use crate::replay::write::step_from_members;
-use crate::turns::Turns;
-use crate::wait::{self, Gil};
+use crate::replay::bound::bind;
+use crate::replay::open_writer::OpenWriter;
+use crate::replay::rows::Rows;
+use crate::replay::write::priority_of;
+use crate::wait::Gil;
 
-/// A writer of either kind, until it is closed.
-struct Open<W> {
+/// A writer of either kind, and its client. Any call may wait for the owner, so none keeps the GIL.
+struct Connected<W> {
     remote: Arc<Remote>,
-    writer: Turns<Option<W>>,
+    writer: OpenWriter<W>,
 }
 
-impl<W: Send> Open<W> {
+impl<W: Send> Connected<W> {
     fn new(remote: &Arc<Remote>, writer: W) -> Owned<Self> {
-        Owned::new(Self { remote: remote.clone(), writer: Turns::new(Some(writer)) })
+        Owned::new(Self { remote: remote.clone(), writer: OpenWriter::new(writer) })
     }
 
-    /// Runs `work` until it is not interrupted.
     #[inline]
     fn with<T: Send>(
         &self,
         py: Python<'_>,
         timeout: Timeout,
-        mut work: impl FnMut(&mut W) -> Result<T> + Send,
+        work: impl FnMut(&mut W) -> Result<T> + Send,
     ) -> Result<T> {
-        wait::call(py, Gil::Release, timeout.0, || {
-            let closed = || ClosedError::new_err("the writer is closed");
-            work(self.writer.lock()?.as_mut().ok_or_else(closed)?)
-        })
+        self.writer.with(py, Gil::Release, timeout, work)
     }
 
-    /// Runs `add` on `rows`, and after an interruption on those that have not gone in.
     fn add_many(
         &self,
         py: Python<'_>,
         rows: Rows,
         timeout: Timeout,
-        add: impl Fn(&mut W, &Rows) -> share::Result<()> + Sync,
+        add: fn(&mut W, &Rows) -> share::Result<()>,
     ) -> Result<()> {
-        let mut progress = Progress::new(rows);
-        let result = self.with(py, timeout, |writer| {
-            progress
-                .attempt(|rest| add(writer, rest).map_err(|error| (error.added(), error.into())))
-        });
-        result.map_err(|error| progress.report(py, error))
-    }
-
-    /// Closes it after `flush`. As for a local writer, it is no error that the replay has gone first.
-    fn close(&self, py: Python<'_>, flush: fn(&mut W) -> share::Result<()>) -> Result<()> {
-        wait::call(py, Gil::Release, None, || {
-            let mut writer = self.writer.lock()?;
-            let flushed = writer.as_mut().map_or(Ok(()), flush);
-            let kind = flushed.as_ref().err().map(share::Error::kind);
-            if kind != Some(ErrorKind::Interrupted) {
-                *writer = None;
-            }
-            match kind {
-                Some(ErrorKind::Closed | ErrorKind::Disconnected) => Ok(()),
-                _ => Ok(flushed?),
-            }
+        self.writer.add_many(py, Gil::Release, rows, timeout, |writer, rest| {
+            add(writer, rest).map_err(|error| (error.added(), error.into()))
         })
     }
 }
 
 #[pyclass(frozen, module = "stepwell._native.share")]
-pub(super) struct Writer(Owned<Open<share::Writer>>);
+pub(super) struct Writer(Owned<Connected<share::Writer>>);
 
 impl Writer {
     pub(super) fn new(remote: &Arc<Remote>, writer: share::Writer) -> Self {
-        Self(Open::new(remote, writer))
+        Self(Connected::new(remote, writer))
     }
 }
 
 #[pymethods]
 impl Writer {
-    #[pyo3(signature = (step, priority=None, timeout=Timeout::NONE, /))]
+    #[pyo3(signature = (step, *, priority=None, timeout=Timeout::NONE))]
     fn add(
         &self,
         step: &Object<'_>,
         priority: Option<&Object<'_>>,
         timeout: Timeout,
     ) -> Result<()> {
-        let open = self.0.get()?;
-        let batch = open.remote.read(step, 0, timeout)?;
-        let priority = priority.map(|priority| named(priority, "priority")).transpose()?;
-        open.with(step.py(), timeout, |writer| {
+        let connected = self.0.get()?;
+        let batch = connected.remote.read(step, 0, timeout)?;
+        let priority = priority_of(priority)?;
+        connected.with(step.py(), timeout, |writer| {
             Ok(match priority {
                 None => writer.add(&batch),
                 Some(priority) => writer.add_with_priority(&batch, priority),
@@ -110,16 +87,19 @@ impl Writer {
         priorities: Option<&Object<'_>>,
         timeout: Timeout,
     ) -> Result<()> {
-        let open = self.0.get()?;
-        let rows = Rows::read(open.remote.read(steps, 1, timeout)?, None, None, priorities)?;
-        open.add_many(steps.py(), rows, timeout, |writer, rows| match rows.priorities()? {
+        let connected = self.0.get()?;
+        let rows = Rows::read(connected.remote.read(steps, 1, timeout)?, None, None, priorities)?;
+        connected.add_many(steps.py(), rows, timeout, |writer, rows| match rows.priorities()? {
             None => writer.add_many(rows.steps()),
             Some(priorities) => writer.add_many_with_priorities(rows.steps(), priorities),
         })
     }
 
-    fn bind(this: Bound<'_, Self>, keys: Vec<Py<PyString>>) -> BoundAdd {
-        BoundAdd { writer: this.unbind(), keys }
+    fn bind<'py>(this: Bound<'py, Self>, keys: Vec<Py<PyString>>) -> PyResult<Object<'py>> {
+        let (py, writer) = (this.py(), this.unbind());
+        bind(py, keys, move |py, call| {
+            writer.get().add(call.step(py)?.as_any(), call.priority, call.timeout)
+        })
     }
 
     fn flush(&self, py: Python<'_>, timeout: Timeout) -> Result<()> {
@@ -138,37 +118,23 @@ impl Writer {
         self.0.get()?.with(py, Timeout::NONE, |writer| Ok(writer.number()))
     }
 
+    /// As for a local writer, it is no error that the replay has gone first.
     fn close(&self, py: Python<'_>) -> Result<()> {
-        self.0.get()?.close(py, share::Writer::flush)
-    }
-}
-
-/// `Writer.add` for values that come by position.
-#[pyclass(frozen, module = "stepwell._native.share")]
-struct BoundAdd {
-    writer: Py<Writer>,
-    keys: Vec<Py<PyString>>,
-}
-
-#[pymethods]
-impl BoundAdd {
-    #[pyo3(signature = (*members, priority=None, timeout=Timeout::NONE))]
-    fn __call__(
-        &self,
-        members: &Bound<'_, PyTuple>,
-        priority: Option<&Object<'_>>,
-        timeout: Timeout,
-    ) -> Result<()> {
-        self.writer.get().add(step_from_members(&self.keys, members)?.as_any(), priority, timeout)
+        self.0.get()?.writer.close(py, |writer| match writer.flush() {
+            Err(error) if matches!(error.kind(), ErrorKind::Closed | ErrorKind::Disconnected) => {
+                Ok(())
+            }
+            flushed => Ok(flushed?),
+        })
     }
 }
 
 #[pyclass(frozen, module = "stepwell._native.share")]
-pub(super) struct VectorWriter(Owned<Open<share::VectorWriter>>);
+pub(super) struct VectorWriter(Owned<Connected<share::VectorWriter>>);
 
 impl VectorWriter {
     pub(super) fn new(remote: &Arc<Remote>, writer: share::VectorWriter) -> Self {
-        Self(Open::new(remote, writer))
+        Self(Connected::new(remote, writer))
     }
 }
 
@@ -182,9 +148,9 @@ impl VectorWriter {
         priorities: Option<&Object<'_>>,
         timeout: Timeout,
     ) -> Result<()> {
-        let open = self.0.get()?;
-        let rows = Rows::read(open.remote.read(steps, 1, timeout)?, mask, finals, priorities)?;
-        open.with(steps.py(), timeout, |writer| Ok(writer.add(rows.remote_vector_step()?)?))
+        let connected = self.0.get()?;
+        let rows = Rows::read(connected.remote.read(steps, 1, timeout)?, mask, finals, priorities)?;
+        connected.with(steps.py(), timeout, |writer| Ok(writer.add(rows.remote_vector_step()?)?))
     }
 
     fn add_many(
@@ -195,10 +161,10 @@ impl VectorWriter {
         priorities: Option<&Object<'_>>,
         timeout: Timeout,
     ) -> Result<()> {
-        let open = self.0.get()?;
-        let rows = Rows::read(open.remote.read(steps, 2, timeout)?, mask, finals, priorities)?;
+        let connected = self.0.get()?;
+        let rows = Rows::read(connected.remote.read(steps, 2, timeout)?, mask, finals, priorities)?;
         rows.require_two_axes()?;
-        open.add_many(steps.py(), rows, timeout, |writer, rows| {
+        connected.add_many(steps.py(), rows, timeout, |writer, rows| {
             writer.add_many(rows.remote_vector_step()?)
         })
     }
@@ -209,6 +175,6 @@ impl VectorWriter {
     }
 
     fn close(&self, py: Python<'_>) -> Result<()> {
-        self.0.get()?.close(py, |_| Ok(()))
+        self.0.get()?.writer.close(py, |_| Ok(()))
     }
 }
