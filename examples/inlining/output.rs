@@ -77,8 +77,8 @@ fn describe_rule(rule: &Rule) -> Value {
 /// The plain compile as words. It starts with `env` if the module needs variables.
 fn command(inliner: &Inliner, module: &Module) -> Vec<String> {
     let mut words = Vec::new();
-    for (key, value) in module.command("").get_envs() {
-        words.push([key, value.unwrap_or_default()].join("=".as_ref()));
+    for (key, value) in module.env() {
+        words.push([key.as_os_str(), value].join("=".as_ref()));
     }
     if !words.is_empty() {
         words.insert(0, OsString::from("env"));

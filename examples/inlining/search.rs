@@ -264,7 +264,7 @@ fn measure(
             continue;
         }
         if compile.size > compile.default_size {
-            // LLVM stops asking, and inlining, once a module has doubled.
+            // LLVM stops asking, and inlining, once a module has grown twentyfold.
             skip("the default decisions give a larger object than the plain compile".into());
             continue;
         }

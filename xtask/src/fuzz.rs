@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::shell::{self, cargo};
 
@@ -30,11 +30,13 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let folder = shell::target().join("fuzz");
     // With a named target, the flags leave build scripts and macros alone.
-    let host = shell::output(Command::new("rustc").args(["--print", "host-tuple"]))?;
+    let host = shell::rustc_print(&["host-tuple"])?;
     let mut build = cargo(["build", "--package", "stepwell-fuzz", "--target", &host]);
     build.env("RUSTFLAGS", FLAGS).env("CARGO_PROFILE_DEV_OPT_LEVEL", "1");
     shell::run(shell::build_in(&mut build, &folder))?;
 
+    // In memory, a checkpoint's syncs cost nothing.
+    let scratch = tempfile::tempdir_in("/dev/shm").context("cannot make a folder in /dev/shm")?;
     let is_chosen = |name: &&str| args.targets.is_empty() || args.targets.iter().any(|t| t == name);
     for target in TARGETS.into_iter().filter(is_chosen) {
         let corpus = folder.join("corpora").join(target);
@@ -43,14 +45,15 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         fuzzer.args([
             "-rss_limit_mb=1024",
             "-timeout=20",
+            // With the replay's many branches, that schedule's books take longer than the inputs.
+            "-entropic=0",
             "-print_final_stats=1",
             "-print_funcs=0",
         ]);
         fuzzer.arg(format!("-max_total_time={}", args.seconds));
         fuzzer.arg(format!("-artifact_prefix={}/{target}-", folder.display()));
-        shell::run(
-            fuzzer.arg(args.input.as_ref().unwrap_or(&corpus)).env("STEPWELL_CORPUS", &corpus),
-        )?;
+        fuzzer.env("STEPWELL_CORPUS", &corpus).env("TMPDIR", scratch.path());
+        shell::run(fuzzer.arg(args.input.as_ref().unwrap_or(&corpus)))?;
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ pub(crate) fn check() -> Result<()> {
         root.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect();
     let mut faults = Vec::new();
     for (level, module) in stack.iter().enumerate() {
-        let files = rust_files(&source.join(module))?;
+        let files = files_of(&source.join(module))?;
         ensure!(!files.is_empty(), "the replay's module `{module}` has no files");
         for file in files {
             let text = fs::read_to_string(&file)?;
@@ -31,15 +31,8 @@ pub(crate) fn check() -> Result<()> {
 }
 
 /// The file `module.rs`, or all files under the folder `module`.
-fn rust_files(module: &Path) -> Result<Vec<PathBuf>> {
-    if !module.is_dir() {
-        return Ok(vec![module.with_extension("rs")]);
-    }
-    let mut files = Vec::new();
-    for entry in fs::read_dir(module)? {
-        files.extend(rust_files(&entry?.path())?);
-    }
-    Ok(files)
+fn files_of(module: &Path) -> Result<Vec<PathBuf>> {
+    if module.is_dir() { shell::rust_files(module) } else { Ok(vec![module.with_extension("rs")]) }
 }
 
 /// The word after each `crate::` outside comments. It is empty for a group in braces, which is thus refused.

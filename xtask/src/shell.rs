@@ -1,4 +1,4 @@
-//! Running other programs.
+//! What several chores need: folders, and running other programs.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -25,6 +25,35 @@ pub(crate) fn cargo<'a>(args: impl IntoIterator<Item = &'a str>) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.args(args).current_dir(root());
     command
+}
+
+/// What `rustc --print` says to these arguments.
+pub(crate) fn rustc_print(args: &[&str]) -> Result<String> {
+    output(Command::new("rustc").arg("--print").args(args))
+}
+
+/// Says that a check is skipped, or fails if the variable that forbids that is set.
+pub(crate) fn skip(check: &str, reason: &str, forbidding_variable: &str) -> Result<()> {
+    ensure!(
+        std::env::var_os(forbidding_variable).is_none(),
+        "{forbidding_variable} is set, so {check} cannot be skipped: {reason}"
+    );
+    eprintln!("Skipped {check}: {reason}");
+    Ok(())
+}
+
+/// The Rust files under `folder`, at any depth.
+pub(crate) fn rust_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.is_dir() {
+            files.extend(rust_files(&path)?);
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            files.push(path);
+        }
+    }
+    Ok(files)
 }
 
 /// A call of git in `folder`.

@@ -24,10 +24,10 @@ pub(crate) fn lint(tools: &Environment) -> Result<()> {
 
 /// Builds a wheel with debug assertions, installs it, and returns its path.
 fn install(tools: &Environment) -> Result<PathBuf> {
-    let folder = shell::target().join("wheel");
+    let folder = shell::target().join("tested-wheel");
     _ = fs::remove_dir_all(&folder);
     let mut build = tools.python();
-    build.args(["-m", "maturin", "build", "--locked", "--out"]).arg(&folder);
+    build.args(["-m", "maturin", "build", "--profile=dev", "--locked", "--out"]).arg(&folder);
     shell::run(build.current_dir(shell::root().join("crates/python")))?;
     let wheel = fs::read_dir(folder)?.next().context("maturin wrote nothing")??.path();
     put(tools, &wheel).map(|()| wheel)

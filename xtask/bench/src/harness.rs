@@ -135,6 +135,11 @@ pub(crate) struct Timing {
 }
 
 impl Timing {
+    /// The time over the limit.
+    pub(crate) fn ratio(self) -> f64 {
+        self.ns / self.limit_ns
+    }
+
     /// The times of one of `count` operations.
     pub(crate) fn per(self, count: usize) -> Self {
         Self { ns: self.ns / count as f64, limit_ns: self.limit_ns / count as f64 }
@@ -166,7 +171,7 @@ pub(crate) fn alternate(
             Timing { ns: ours.as_nanos() as f64, limit_ns: limit.as_nanos() as f64 }
         })
         .collect();
-    timings.sort_by(|a, b| (a.ns / a.limit_ns).total_cmp(&(b.ns / b.limit_ns)));
+    timings.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
     timings[rounds / 2]
 }
 

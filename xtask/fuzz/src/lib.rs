@@ -77,10 +77,14 @@ fn seed(mode: u8, sections: &[&[u8]]) -> Vec<u8> {
     [vec![mode], sections.join(SEPARATOR)].concat()
 }
 
-/// A file of a crate's test data.
-fn fixture(package: &str, name: &str) -> std::io::Result<Vec<u8>> {
+/// A file or folder of a crate's test data.
+fn fixture_path(package: &str, name: &str) -> PathBuf {
     let crates = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../crates");
-    fs::read(crates.join(package).join("tests/data").join(name))
+    crates.join(package).join("tests/data").join(name)
+}
+
+fn fixture(package: &str, name: &str) -> std::io::Result<Vec<u8>> {
+    fs::read(fixture_path(package, name))
 }
 
 fn scratch() -> tempfile::TempDir {

@@ -2,9 +2,9 @@
 //!
 //! griffe compares the Python package with the released commit's, and cargo-semver-checks the crates.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -26,11 +26,11 @@ pub(crate) fn run() -> Result<()> {
 /// The step of `cargo xtask ci`, which has no time to build cargo-semver-checks.
 pub(crate) fn ci(tools: &Environment) -> Result<()> {
     match unpack_release() {
-        Err(error) if env::var_os("STEPWELL_NO_SKIPS").is_none() => {
-            eprintln!("Skipped the comparison with the released API: {error:#}");
-            Ok(())
+        Ok(release) => compare_python(tools, &release),
+        Err(error) => {
+            let check = "the comparison with the released API";
+            shell::skip(check, &format!("{error:#}"), "STEPWELL_NO_SKIPS")
         }
-        release => compare_python(tools, &release?),
     }
 }
 

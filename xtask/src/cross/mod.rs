@@ -53,6 +53,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let mut test = cargo(["test", "--locked", "--tests", "--no-fail-fast", "-Zbuild-std"]);
         test.args(PORTABLE.map(|name| format!("--package=stepwell-{name}")));
         test.env("RUSTC_BOOTSTRAP", "1").env("PROPTEST_CASES", "30");
+        // Unoptimized, with a std that is so too, the tests take hours under qemu.
+        test.env("CARGO_PROFILE_DEV_OPT_LEVEL", "1");
         // In the usual folder, `RUSTC_BOOTSTRAP` would have every macro built again, here and after.
         shell::build_in(&mut test, &shell::target().join("cross"));
         match platform {
@@ -65,7 +67,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 }
 
 fn std_source() -> Result<PathBuf> {
-    let sysroot = shell::output(Command::new("rustc").arg("--print=sysroot"))?;
+    let sysroot = shell::rustc_print(&["sysroot"])?;
     let library = Path::new(&sysroot).join("lib/rustlib/src/rust/library");
     ensure!(library.is_dir(), "std's source is missing: run `rustup component add rust-src`");
     Ok(library)

@@ -26,10 +26,9 @@ pub(crate) struct PtxArgs {
 /// Returns the emulator's folder.
 pub(crate) fn ci() -> Result<Option<PathBuf>> {
     let has_tools = nvidia().is_ok() && clang().arg("--version").output().is_ok();
-    if !has_tools && env::var_os("CI").is_none() {
-        eprintln!(
-            "Skipped the CUDA kernels' checks: `kernels/install-tools` installs what they need."
-        );
+    if !has_tools {
+        let reason = "`kernels/install-tools` installs what they need";
+        shell::skip("the CUDA kernels' checks", reason, "CI")?;
         return Ok(None);
     }
     ptx(&PtxArgs { check: true })?;

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::metadata::published;
-use crate::shell::{self, cargo};
+use crate::shell::{self, cargo, rustc_print};
 
 /// These build C or look for a toolkit, which is not at hand for another target.
 const HOST_ONLY: [&str; 2] = ["candle", "cuda"];
@@ -25,8 +25,7 @@ pub(super) fn other_targets() -> Result<()> {
     let targets = installed_targets()?;
     if targets.is_empty() {
         let reason = "no other target is installed; `rustup target add` installs one";
-        ensure!(std::env::var_os("CI").is_none(), reason);
-        eprintln!("skipped: {reason}");
+        return shell::skip("the other targets", reason, "CI");
     }
     // The facade has every crate, and every feature.
     let facade = published(shell::root())?.into_iter().filter(|package| package.name == "stepwell");
@@ -49,13 +48,12 @@ fn check(package: &str) -> Command {
 
 /// Those with files and threads, but for the host.
 fn installed_targets() -> Result<Vec<String>> {
-    let print = |args: &[&str]| shell::output(Command::new("rustc").arg("--print").args(args));
-    let (host, mut targets) = (print(&["host-tuple"])?, Vec::new());
-    for entry in fs::read_dir(Path::new(&print(&["sysroot"])?).join("lib/rustlib"))? {
+    let (host, mut targets) = (rustc_print(&["host-tuple"])?, Vec::new());
+    for entry in fs::read_dir(Path::new(&rustc_print(&["sysroot"])?).join("lib/rustlib"))? {
         let entry = entry?;
         let target = entry.file_name().to_string_lossy().into_owned();
         if target != host && entry.path().join("lib").is_dir() {
-            let settings = print(&["cfg", "--target", &target])?;
+            let settings = rustc_print(&["cfg", "--target", &target])?;
             if settings.lines().any(|line| matches!(line, "unix" | "windows")) {
                 targets.push(target);
             }

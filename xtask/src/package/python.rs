@@ -21,7 +21,7 @@ pub(super) fn from_wheel(site: &Site) -> Result<()> {
         Ok(fs::read_dir(out)?.next().context("maturin wrote nothing")??.path())
     };
     let sdist = maturin(&site.clone.join("crates/python"), &["sdist"])?;
-    let wheel = maturin(&site.unpack(&sdist)?, &[&["build", "--release"], PLATFORM].concat())?;
+    let wheel = maturin(&site.unpack(&sdist)?, &[&["build"], PLATFORM].concat())?;
     site.keep(&wheel)?;
     run_job(site, &wheel.to_string_lossy())
 }

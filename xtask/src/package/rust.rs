@@ -45,7 +45,7 @@ pub(super) fn from_packages(site: &Site) -> Result<()> {
         for file in ["README.md", "LICENSE-APACHE", "LICENSE-MIT"] {
             ensure!(folder.join(file).is_file(), "the package {} has no {file}", package.name);
         }
-        check_includes(&folder, &folder)?;
+        check_includes(&folder)?;
         patches +=
             &format!("{} = {{ path = {} }}\n", package.name, serde_json::to_string(&folder)?);
         if package.name == "stepwell-shrink" {
@@ -117,22 +117,17 @@ fn run_actors(site: &Site, source: &str, patches: &str) -> Result<()> {
     Ok(())
 }
 
-/// Fails if Rust source under `folder` includes a file that is not in the package at `root`. A build
-/// would miss those that only doctests include.
-fn check_includes(root: &Path, folder: &Path) -> Result<()> {
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        if path.is_dir() {
-            check_includes(root, &path)?;
-        } else if path.extension().is_some_and(|extension| extension == "rs") {
-            let source = fs::read_to_string(&path)?;
-            let calls =
-                ["include_str!(\"", "include_bytes!(\""].map(|call| source.split(call).skip(1));
-            for name in calls.into_iter().flatten().filter_map(|rest| rest.split('"').next()) {
-                let (file, root) = (folder.join(name).canonicalize(), root.canonicalize()?);
-                let is_inside = file.is_ok_and(|file| file.starts_with(root));
-                ensure!(is_inside, "{} includes {name}, which its package lacks", path.display());
-            }
+/// Fails if Rust source of the package at `root` includes a file that is not in it. A build would
+/// miss those that only doctests include.
+fn check_includes(root: &Path) -> Result<()> {
+    let root = root.canonicalize()?;
+    for path in shell::rust_files(&root)? {
+        let source = fs::read_to_string(&path)?;
+        let calls = ["include_str!(\"", "include_bytes!(\""].map(|call| source.split(call).skip(1));
+        for name in calls.into_iter().flatten().filter_map(|rest| rest.split('"').next()) {
+            let file = path.with_file_name(name).canonicalize();
+            let is_inside = file.is_ok_and(|file| file.starts_with(&root));
+            ensure!(is_inside, "{} includes {name}, which its package lacks", path.display());
         }
     }
     Ok(())
@@ -147,7 +142,7 @@ fn an_include_from_outside_the_package_is_refused() -> Result<()> {
     fs::write(root.join("README.md"), "")?;
     for (name, is_fine) in [("../README.md", true), ("../../README.md", false), ("no.md", false)] {
         fs::write(root.join("src/lib.rs"), format!("#[doc = include_str!({name:?})]"))?;
-        assert_eq!(check_includes(&root, &root).is_ok(), is_fine, "{name}");
+        assert_eq!(check_includes(&root).is_ok(), is_fine, "{name}");
     }
     Ok(())
 }

@@ -14,10 +14,11 @@ use crate::row::Row;
 
 type Obs = [i64; TABLE.1];
 
-/// A plain assignment of 160 bytes calls `memcpy`, which is a quarter slower.
+/// A plain assignment of 160 bytes calls `memcpy`, which is a quarter slower. Larger pieces are not
+/// stored in rising order, which makes the time depend on where the allocator has put the table.
 #[inline(always)]
 fn copy(to: &mut Obs, from: &Obs) {
-    for (to, from) in to.as_chunks_mut::<4>().0.iter_mut().zip(from.as_chunks().0) {
+    for (to, from) in to.as_chunks_mut::<2>().0.iter_mut().zip(from.as_chunks().0) {
         *to = *from;
         // Keeps the compiler from merging the pieces again. It emits no instruction.
         compiler_fence(Ordering::SeqCst);

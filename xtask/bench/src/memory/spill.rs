@@ -84,7 +84,7 @@ pub(super) fn run(bench: &mut Bench, steps: &Steps) -> Result<()> {
         std::io::copy(&mut File::open(path)?, &mut std::io::sink())?;
     }
     let warm = race(|| replay.sample(16), limit);
-    let (share, ratio) = (used / budget as f64 * 100.0, warm.ns / warm.limit_ns);
+    let (share, ratio) = (used / budget as f64 * 100.0, warm.ratio());
     let note = format!(
         "cold; warm {} and {ratio:.2}x; resident {share:.0}% of the budget",
         duration(warm.ns)

@@ -15,16 +15,12 @@ pub(super) fn run(bench: &mut Bench) -> Result<()> {
     if bench.wants("streams/handoff") {
         let note = format!(
             "depth 4, a state with each item; {:.2}x at depth 1, {:.2}x at depth 64",
-            ratio(handoff(1)?),
-            ratio(handoff(64)?),
+            handoff(1)?.ratio(),
+            handoff(64)?.ratio(),
         );
         bench.push(Row::ratio("streams/handoff", handoff(4)?).at_most(2.0).threads(2).note(note));
     }
     Ok(())
-}
-
-fn ratio(timing: Timing) -> f64 {
-    timing.ns / timing.limit_ns
 }
 
 fn handoff(depth: usize) -> Result<Timing> {

@@ -2,10 +2,24 @@
 
 use rmpv::Value;
 
+/// What an edit changes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Document {
+    /// The replay's.
+    Metadata,
+    /// The blob that says what the replay was built with.
+    Settings,
+    /// Any of the replay's blobs, counted round and round.
+    Blob(usize),
+    /// The stream's state.
+    Stream,
+    /// A directory's manifest, or the table of one file.
+    Contents,
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Edit {
-    /// Chooses the document.
-    pub(super) document: u8,
+    pub(super) document: Document,
     place: usize,
     operation: u8,
     operand: u8,
@@ -14,7 +28,14 @@ pub(super) struct Edit {
 impl Edit {
     pub(super) const LEN: usize = 5;
 
-    pub(super) fn new(&[document, low, high, operation, operand]: &[u8; Self::LEN]) -> Self {
+    pub(super) fn new(&[choice, low, high, operation, operand]: &[u8; Self::LEN]) -> Self {
+        let document = match choice % 16 {
+            0..4 => Document::Metadata,
+            4..6 => Document::Settings,
+            place @ 6..14 => Document::Blob(usize::from(choice / 16 * 8 + (place - 6))),
+            14 => Document::Stream,
+            _ => Document::Contents,
+        };
         Self { document, place: u16::from_le_bytes([low, high]).into(), operation, operand }
     }
 

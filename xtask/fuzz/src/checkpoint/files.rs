@@ -1,19 +1,28 @@
-//! A checkpoint taken apart and put together again, as docs/formats.md says.
+//! A checkpoint taken apart and put together again, as a directory or as a replay's one file.
+//! docs/formats.md specifies both.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Edit;
+use super::edit::{Document, Edit};
 
 const MANIFEST: &str = "0000000001.manifest";
 const PACK: &str = "0000000001-0000000000000000.pack";
 const FRAME: &[u8] = b"stepwell\x01\0\0\0";
+const ONE_FILE_HEADER: &[u8] = b"steppart\x01\0\0\0";
 
 type Location = (usize, usize, usize, u32);
+type Extent = (usize, usize, u32);
+
+#[derive(Serialize)]
+struct Table {
+    metadata: Extent,
+    blobs: BTreeMap<String, Extent>,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Manifest {
@@ -47,14 +56,20 @@ impl<T> Entry<T> {
 pub(super) struct Files(BTreeMap<String, Entry<Vec<u8>>>);
 
 impl Files {
-    /// Reads the first checkpoint that was saved in `folder`.
-    pub(super) fn read(folder: &Path) -> Result<Self> {
-        let Manifest { files, entries, .. } =
-            rmp_serde::from_slice(&fs::read(folder.join(MANIFEST))?[FRAME.len()..])?;
+    /// Reads the checkpoint of this `number` in `folder`.
+    pub(super) fn read(folder: &Path, number: u8) -> Result<Self> {
+        let manifest = fs::read(folder.join(format!("{number:010}.manifest")))?;
+        let Manifest { files, entries, .. } = rmp_serde::from_slice(&manifest[FRAME.len()..])?;
         let files = files.iter().map(|file| fs::read(folder.join("data").join(&file.name)));
         let files = files.collect::<Result<Vec<_>, _>>()?;
         let bytes = |(file, offset, len, _): Location| files[file][offset..][..len].to_vec();
         Ok(Self(entries.into_iter().map(|(name, entry)| (name, entry.map(bytes))).collect()))
+    }
+
+    /// Replaces the replay with the entry `name` of `other`.
+    pub(super) fn with_replay(mut self, mut other: Self, name: &str) -> Result<Self> {
+        self.0.insert("replay".to_owned(), other.0.remove(name).context("no such entry")?);
+        Ok(self)
     }
 
     pub(super) fn set_blob(&mut self, name: &str, bytes: &[u8]) {
@@ -72,23 +87,16 @@ impl Files {
 
     /// Writes the checkpoint with `edits`, and with the checksums of what they made.
     pub(super) fn write(&self, folder: &Path, edits: &[Edit]) -> Result<()> {
-        let (mut edited, mut of_manifest) = (self.clone(), Vec::new());
-        for edit in edits {
-            match edited.document(edit.document) {
-                Some(document) => edit.apply(document),
-                None => of_manifest.push(edit),
-            }
-        }
         let mut pack = Vec::new();
         let mut place = |bytes: Vec<u8>| {
-            pack.extend(&bytes);
-            (0, pack.len() - bytes.len(), bytes.len(), crc32c::crc32c(&bytes))
+            let (offset, len, checksum) = append(&mut pack, &bytes);
+            (0, offset, len, checksum)
         };
-        let entries =
-            edited.0.into_iter().map(|(name, entry)| (name, entry.map(&mut place))).collect();
+        let entries = self.edited(edits).0.into_iter();
+        let entries = entries.map(|(name, entry)| (name, entry.map(&mut place))).collect();
         let files = vec![DataFile { name: PACK.to_owned(), len: pack.len() }];
         let mut body = rmp_serde::to_vec_named(&Manifest { step: 0, files, entries })?;
-        of_manifest.iter().for_each(|edit| edit.apply(&mut body));
+        apply(edits, Document::Contents, &mut body);
         let mut manifest = [FRAME, &body].concat();
         manifest.extend(crc32c::crc32c(&manifest).to_le_bytes());
 
@@ -97,16 +105,59 @@ impl Files {
         Ok(fs::write(folder.join(MANIFEST), manifest)?)
     }
 
-    /// The document that a byte chooses, or `None` for the manifest.
-    fn document(&mut self, choice: u8) -> Option<&mut Vec<u8>> {
-        let entry = self.0.get_mut(if choice % 16 == 14 { "stream" } else { "replay" })?;
-        match usize::from(choice % 16) {
-            0..6 | 14 => Some(&mut entry.data),
-            place @ 6..14 => {
-                let at = (usize::from(choice / 16) * 8 + place - 6) % entry.blobs.len();
-                entry.blobs.values_mut().nth(at)
+    /// The replay alone, as `Replay::save` lays it out, with `edits` and their checksums.
+    ///
+    /// It has no stream, so those edits go to the file's header and the length of its table.
+    pub(super) fn one_file(&self, edits: &[Edit]) -> Result<Vec<u8>> {
+        let replay = self.edited(edits).0.remove("replay").context("no replay")?;
+        let mut file = ONE_FILE_HEADER.to_vec();
+        let Entry { data: metadata, blobs, .. } = replay.map(|bytes| append(&mut file, &bytes));
+        let mut table = rmp_serde::to_vec_named(&Table { metadata, blobs })?;
+        apply(edits, Document::Contents, &mut table);
+
+        let mut frame = [&table.len().to_le_bytes(), ONE_FILE_HEADER].concat();
+        apply(edits, Document::Stream, &mut frame);
+        frame.resize(8 + ONE_FILE_HEADER.len(), 0);
+        let (&table_len, header) = frame.split_first_chunk().expect("it was resized");
+        file[..header.len()].copy_from_slice(header);
+        file.extend(table);
+        let claimed_table = &file[file.len().saturating_sub(usize::from_le_bytes(table_len))..];
+        let checksum = crc32c::crc32c(&[header, claimed_table, &table_len].concat());
+        Ok([&file[..], &table_len, &checksum.to_le_bytes()].concat())
+    }
+
+    /// A copy with those of `edits` that are to an entry.
+    fn edited(&self, edits: &[Edit]) -> Self {
+        let mut edited = self.clone();
+        for edit in edits {
+            if let Some(bytes) = edited.bytes_of(edit.document) {
+                edit.apply(bytes);
             }
-            _ => None,
+        }
+        edited
+    }
+
+    fn bytes_of(&mut self, document: Document) -> Option<&mut Vec<u8>> {
+        match document {
+            Document::Metadata => Some(&mut self.0.get_mut("replay")?.data),
+            Document::Settings => self.0.get_mut("replay")?.blobs.get_mut("settings"),
+            Document::Blob(number) => {
+                let blobs = &mut self.0.get_mut("replay")?.blobs;
+                let at = number % blobs.len();
+                blobs.values_mut().nth(at)
+            }
+            Document::Stream => Some(&mut self.0.get_mut("stream")?.data),
+            Document::Contents => None,
         }
     }
+}
+
+fn append(file: &mut Vec<u8>, bytes: &[u8]) -> Extent {
+    let offset = file.len();
+    file.extend(bytes);
+    (offset, bytes.len(), crc32c::crc32c(bytes))
+}
+
+fn apply(edits: &[Edit], document: Document, bytes: &mut Vec<u8>) {
+    edits.iter().filter(|edit| edit.document == document).for_each(|edit| edit.apply(bytes));
 }

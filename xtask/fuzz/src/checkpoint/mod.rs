@@ -1,4 +1,5 @@
-//! Checkpoints that pass their checksums: manifests, a replay's metadata and blobs, streams' states.
+//! Saves that pass their checksums: manifests, a replay's one file, its metadata and blobs in each
+//! format version, and streams' states.
 //!
 //! An input is a list of edits to a genuine checkpoint, so that nearly every one reaches the code
 //! behind the decoding of MessagePack.
@@ -7,6 +8,8 @@ mod edit;
 mod files;
 mod replays;
 
+use std::fs;
+use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -17,40 +20,44 @@ use stepwell::streams::{Checkpoint, Checkpoints, Epochs, Mixer, Stream, Zip, gen
 
 use self::edit::Edit;
 use self::files::Files;
-use self::replays::SETTINGS;
-use crate::scratch;
+use self::replays::Subject;
+use crate::{fixture_path, scratch};
 
-/// The first byte of an input that is one LZ4 block.
-const BLOCK: u8 = 255;
+/// An input's first byte. Then come the subject that is saved, the one whose settings restore it,
+/// and the edits.
+const DIRECTORY: u8 = 0;
+/// Then come the subject that is saved, and the edits. It is loaded with its own settings.
+const ONE_FILE: u8 = 1;
+/// Then comes one LZ4 block.
+const BLOCK: u8 = 2;
 const ROW_BYTES: usize = 400;
 
 pub(crate) fn seeds() -> Result<Vec<Vec<u8>>> {
-    let unedited = (0..SETTINGS).map(|settings| vec![settings, settings]);
-    let edited = (0..SETTINGS).map(|settings| [&[settings; 2][..], &[0; 4 * Edit::LEN]].concat());
+    let starts = (0..Subject::COUNT).flat_map(|n| [vec![DIRECTORY, n, n], vec![ONE_FILE, n]]);
+    // Zeros are edits that change nothing.
+    let edited = starts.map(|start| [start, vec![0; 4 * Edit::LEN]].concat());
     let blocks = [1, 3, 17, 40].map(|period| {
         let row: Vec<u8> = (0..ROW_BYTES).map(|at| (at % period + at / 150) as u8).collect();
         [vec![BLOCK], lz4_flex::block::compress(&row)].concat()
     });
-    Ok(unedited.chain(edited).chain(blocks).collect())
+    Ok(edited.chain(blocks).collect())
 }
 
-/// The first two bytes choose the settings of the replay that is saved and of the one restored.
 pub(crate) fn run(input: &[u8]) -> bool {
-    match input {
-        [BLOCK, block @ ..] => decode_block(block).is_ok(),
-        [saved, restored, edits @ ..] => {
-            restore(saved % SETTINGS, restored % SETTINGS, edits).is_ok()
+    let parse = |edits: &[u8]| Vec::from_iter(edits.as_chunks().0.iter().map(Edit::new));
+    match *input {
+        [DIRECTORY, saved, restored, ref edits @ ..] => {
+            restore(saved, Subject::new(restored), &parse(edits)).is_ok()
         }
+        [ONE_FILE, saved, ref edits @ ..] => load(saved, &parse(edits)).is_ok(),
+        [BLOCK, ref block @ ..] => decode_block(block).is_ok(),
         _ => false,
     }
 }
 
-fn restore(saved: u8, restored: u8, edits: &[u8]) -> Result<()> {
-    static GENUINE: LazyLock<Vec<Files>> =
-        LazyLock::new(|| (0..SETTINGS).map(|settings| genuine(settings).unwrap()).collect());
-    let edits: Vec<Edit> = edits.as_chunks().0.iter().map(Edit::new).collect();
+fn restore(saved: u8, restored: Subject, edits: &[Edit]) -> Result<()> {
     let folder = scratch();
-    GENUINE[usize::from(saved)].write(folder.path(), &edits).unwrap();
+    genuine(saved).write(folder.path(), edits).unwrap();
 
     let mut checkpoints = Checkpoints::open(&folder)?;
     let checkpoint = checkpoints.latest()?.expect("one was written");
@@ -58,31 +65,54 @@ fn restore(saved: u8, restored: u8, edits: &[u8]) -> Result<()> {
     let loaded = checkpoint.load_stream("stream", &mut stream);
     (0..4).for_each(|_| _ = stream.next());
 
-    let inspected = inspect(&checkpoint);
-    let replay = replays::builder(restored, folder.path()).restore(&checkpoint, "replay")?;
-    replays::exercise(&replay);
+    let replay = restored.builder(folder.path()).restore(&checkpoint, "replay")?;
+    restored.exercise(&replay);
     checkpoints.begin(1).part("replay", &replay).commit()?.wait()?;
     replay.clear();
-    loaded.and(checkpoint.verify())?;
-    inspected
+    Ok(loaded.and(checkpoint.verify())?)
 }
 
-/// Reads it by its own saved settings, but never spills, since an edit may have changed where to.
-fn inspect(checkpoint: &Checkpoint) -> Result<()> {
-    let saved = SavedReplay::in_checkpoint(checkpoint, "replay")?;
-    let described = saved.describe();
-    replays::exercise(&saved.builder_for_reading()?.load(&saved)?);
-    Ok(described.map(drop)?)
+fn load(number: u8, edits: &[Edit]) -> Result<()> {
+    let (subject, folder) = (Subject::new(number), scratch());
+    let path = folder.path().join("replay.stepwell");
+    fs::write(&path, genuine(number).one_file(edits).unwrap()).unwrap();
+
+    let saved = SavedReplay::open(&path)?;
+    let inspected = saved.builder_for_reading().and_then(|builder| builder.load(&saved));
+    inspected.iter().for_each(|replay| subject.exercise(replay));
+    let settings = saved.describe()?.settings;
+    let replay = if settings.is_empty() {
+        subject.builder(folder.path()).load(&saved)?
+    } else if settings.iter().any(|&(name, _)| name == "spill") {
+        // An edit may have changed where to.
+        replays::spilling(saved.builder()?, folder.path()).load(&saved)?
+    } else {
+        Replay::load(&path)?
+    };
+    subject.exercise(&replay);
+    replay.save(&path)?;
+    Ok(inspected.map(drop)?)
 }
 
-fn genuine(settings: u8) -> Result<Files> {
-    let (folder, mut stream) = (scratch(), pipeline()?);
-    let replay = replays::builder(settings, folder.path()).build()?;
-    let _open = replays::fill(&replay, settings)?;
+/// The checkpoint of the subject with this number: its replay, and a stream.
+fn genuine(number: u8) -> &'static Files {
+    static ALL: LazyLock<Vec<Files>> = LazyLock::new(|| {
+        (0..Subject::COUNT)
+            .map(|number| save(Subject::new(number), scratch().path()).unwrap())
+            .collect()
+    });
+    &ALL[usize::from(number) % ALL.len()]
+}
+
+fn save(subject: Subject, folder: &Path) -> Result<Files> {
+    let (replay, mut stream) = (subject.builder(folder).build()?, pipeline()?);
+    let _open = subject.fill(&replay)?;
     stream.next()?;
-    let mut checkpoints = Checkpoints::open(&folder)?;
+    let mut checkpoints = Checkpoints::open(folder)?;
     checkpoints.begin(0).part("replay", &replay).stream("stream", &stream).commit()?.wait()?;
-    Files::read(folder.path())
+    let files = Files::read(folder, 1)?;
+    let Some((name, number, entry)) = subject.in_version_1() else { return Ok(files) };
+    files.with_replay(Files::read(&fixture_path("replay", name), number)?, entry)
 }
 
 /// One of each stage that has a state of its own.
@@ -104,7 +134,7 @@ fn decode_block(block: &[u8]) -> Result<()> {
         replay.writer().add(&batch! { "x" => vec![0u8; ROW_BYTES] }).unwrap();
         let mut checkpoints = Checkpoints::open(&folder).unwrap();
         checkpoints.begin(0).part("replay", &replay).commit().unwrap().wait().unwrap();
-        let mut files = Files::read(folder.path()).unwrap();
+        let mut files = Files::read(folder.path(), 1).unwrap();
         // The codec of rows that version 1 stored. The target `frames` has the other.
         files.replace_word("delta", "lz4");
         files

@@ -10,45 +10,32 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
-import numpy as np
-
 from ..harness import Bench, Job
-from .steps import STEPS, are_whole, stacked
+from .steps import STEPS, are_whole, cpprb_spec, cpprb_windows, stacked, torchrl_sampler
 
 CAPACITY, WINDOWS, LENGTH = 20_000, 16, 64
 STEPS_A_ROUND = 500
+#: What the children use. If this process let go of it, the next buffer would get its shared memory.
+_in_use: list[object] = []
 
 
 def cpprb(inserts: bool) -> Job:
     from cpprb import MPReplayBuffer
 
-    spec = {
-        key: {"shape": np.shape(own) or 1, "dtype": np.asarray(own).dtype}
-        for key, own in STEPS[0].items()
-    }
-    buffer, block = MPReplayBuffer(CAPACITY, spec), stacked(1000)
+    buffer, block = MPReplayBuffer(CAPACITY, cpprb_spec()), stacked(1000)
     for _ in range(CAPACITY // 1000):
         buffer.add(**block)
-    steps, rng = itertools.cycle(STEPS), np.random.default_rng(0)
-
-    # It has no windows, so it is asked for their rows.
-    def sample() -> Any:
-        starts = rng.integers(CAPACITY - LENGTH, size=(WINDOWS, 1))
-        return buffer._encode_sample((starts + np.arange(LENGTH)).ravel())
-
+    steps, sample = itertools.cycle(STEPS), cpprb_windows(buffer, CAPACITY, WINDOWS, LENGTH)
     return _in_child(inserts, lambda: buffer.add(**next(steps)), sample)
 
 
 def torchrl(inserts: bool) -> Job:
     from tensordict import TensorDict
-    from torchrl.data import ReplayBuffer, SliceSampler, TensorStorage
+    from torchrl.data import ReplayBuffer, TensorStorage
 
     block = TensorDict(stacked(1000), [1000])
     storage = TensorStorage(block[0].expand(CAPACITY).clone().share_memory_())
-    sampler = SliceSampler(
-        slice_len=LENGTH, end_key="is_last", cache_values=True, truncated_key=None
-    )
-    buffer = ReplayBuffer(storage=storage, sampler=sampler, shared=True)
+    buffer = ReplayBuffer(storage=storage, sampler=torchrl_sampler(LENGTH), shared=True)
     for _ in range(CAPACITY // 1000):
         buffer.extend(block)
     steps = itertools.cycle([TensorDict(step, []) for step in STEPS])
@@ -69,6 +56,7 @@ def _in_child(inserts: bool, add: Callable[[], object], sample: Callable[[], Any
                 call()
             orders.send(True)
 
+    _in_use.append(obey)
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.get_context("fork").Process(target=obey, args=(theirs,), daemon=True).start()
     theirs.close()

@@ -1,5 +1,6 @@
-"""DreamerV3's steps of 16,435 bytes, for the suites that use them."""
+"""DreamerV3's steps of 16,435 bytes, and how the peers store and sample them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,30 @@ STEPS: list[dict[str, Any]] = [
 
 def stacked(count: int) -> dict[str, Any]:
     return {key: np.stack([STEPS[t % PERIOD][key] for t in range(count)]) for key in STEPS[0]}
+
+
+def cpprb_spec() -> dict[str, Any]:
+    return {
+        key: {"shape": np.shape(own) or 1, "dtype": np.asarray(own).dtype}
+        for key, own in STEPS[0].items()
+    }
+
+
+def cpprb_windows(buffer: Any, capacity: int, windows: int, length: int) -> Callable[[], Any]:
+    """Samples a full `buffer`. It has no windows, so it is asked for their rows."""
+    rng, offsets = np.random.default_rng(0), np.arange(length)
+
+    def rows() -> Any:
+        starts = rng.integers(capacity - length, size=(windows, 1))
+        return buffer._encode_sample((starts + offsets).ravel())
+
+    return rows
+
+
+def torchrl_sampler(length: int) -> Any:
+    from torchrl.data import SliceSampler
+
+    return SliceSampler(slice_len=length, end_key="is_last", cache_values=True, truncated_key=None)
 
 
 def are_whole(batch: Any, count: int) -> bool:

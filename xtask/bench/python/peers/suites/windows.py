@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..harness import Bench, Job, require, timed
-from .steps import PERIOD, STEPS, are_whole, stacked
+from .steps import PERIOD, STEPS, are_whole, cpprb_spec, cpprb_windows, stacked, torchrl_sampler
 
 CAPACITY, WORKERS = 100_000, 8
 
@@ -27,11 +27,7 @@ def dreamer(library: str, length: int, capacity: int = CAPACITY, **options: Any)
 def _cpprb() -> Any:
     from cpprb import ReplayBuffer
 
-    spec = {
-        key: {"shape": np.shape(own) or 1, "dtype": np.asarray(own).dtype}
-        for key, own in STEPS[0].items()
-    }
-    return ReplayBuffer(CAPACITY, spec)
+    return ReplayBuffer(CAPACITY, cpprb_spec())
 
 
 def _add(replay: Any, turns: int, workers: int = WORKERS) -> None:
@@ -71,25 +67,16 @@ def sample(windows: int, length: int) -> dict[str, Callable[[], Job]]:
         )
 
     def cpprb() -> Job:
-        buffer, rng, offsets = _cpprb(), np.random.default_rng(0), np.arange(length)
+        buffer = _cpprb()
         for _ in range(CAPACITY // 1000):
             buffer.add(**block)
-
-        # It has no windows, so it is asked for their rows.
-        def rows() -> Any:
-            starts = rng.integers(CAPACITY - length, size=(windows, 1))
-            return buffer._encode_sample((starts + offsets).ravel())
-
-        return Job(rows, check)
+        return Job(cpprb_windows(buffer, CAPACITY, windows, length), check)
 
     def torchrl() -> Job:
         from tensordict import TensorDict
-        from torchrl.data import LazyTensorStorage, ReplayBuffer, SliceSampler
+        from torchrl.data import LazyTensorStorage, ReplayBuffer
 
-        sampler = SliceSampler(
-            slice_len=length, end_key="is_last", cache_values=True, truncated_key=None
-        )
-        buffer = ReplayBuffer(storage=LazyTensorStorage(CAPACITY), sampler=sampler)
+        buffer = ReplayBuffer(storage=LazyTensorStorage(CAPACITY), sampler=torchrl_sampler(length))
         for _ in range(CAPACITY // 1000):
             buffer.extend(TensorDict(block, batch_size=[1000]))
         return Job(lambda: buffer.sample(windows * length), check)
