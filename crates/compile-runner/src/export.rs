@@ -44,7 +44,7 @@ impl<W: Write> TraceWriter<W> {
     pub fn write(&mut self, trace: &Batch) -> Result<()> {
         let record = sequence_example(trace)?;
         for part in [&(record.len() as u64).to_le_bytes()[..], &record] {
-            let masked_crc = crc32c::crc32c(part).rotate_right(15).wrapping_add(0xa282_ead8);
+            let masked_crc = crc_fast::crc32_iscsi(part).rotate_right(15).wrapping_add(0xa282_ead8);
             self.output.write_all(part).map_err(write_error)?;
             self.output.write_all(&masked_crc.to_le_bytes()).map_err(write_error)?;
         }

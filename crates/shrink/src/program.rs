@@ -78,7 +78,7 @@ impl Program {
     }
 
     pub(crate) fn checksum(&self) -> u32 {
-        crc32c::crc32c(&self.bytes)
+        crc_fast::crc32_iscsi(&self.bytes)
     }
 
     pub(crate) fn functions(&self) -> Result<Vec<Symbol<'_>>> {

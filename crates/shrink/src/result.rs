@@ -144,7 +144,7 @@ impl<'a> Results<'a> {
     /// Cargo does not know that the linker reads the file, so its name changes with its contents.
     fn write_rules(&mut self) -> Result<PathBuf> {
         let text = RulesFile::new(&self.summary.best, self.link.functions()).to_string();
-        let checksum = crc32c::crc32c(text.as_bytes());
+        let checksum = crc_fast::crc32_iscsi(text.as_bytes());
         let name = format!("{}-{checksum:08x}.csv", self.builder.project().name());
         let path = self.output.path(&name);
         if !path.exists() {

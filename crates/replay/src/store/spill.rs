@@ -51,7 +51,7 @@ impl SpillFolder {
         let file = SpillFile {
             path,
             len: bytes.len(),
-            checksums: Mutex::new(checked_bytes.map(crc32c::crc32c).collect()),
+            checksums: Mutex::new(checked_bytes.map(crc_fast::crc32_iscsi).collect()),
             row_ends,
             memory_before,
             _folder: self.folder.clone(),
@@ -123,7 +123,7 @@ impl SpillFile {
         let mut stretches = mem::filled(0, end.min(self.len) - first * STRETCH_BYTES)?;
         self.read(first * STRETCH_BYTES, &mut stretches)?;
         let mut pairs = stretches.chunks(STRETCH_BYTES).zip(&checksums[first..]);
-        if pairs.any(|(stretch, &checksum)| crc32c::crc32c(stretch) != checksum) {
+        if pairs.any(|(stretch, &checksum)| crc_fast::crc32_iscsi(stretch) != checksum) {
             let changed = io::Error::new(io::ErrorKind::InvalidData, "it is not as it was written");
             return Err(Error::io("read", &self.path)(changed));
         }
@@ -150,7 +150,7 @@ impl SpillFile {
         opened.and_then(write).map_err(Error::io("write", &self.path))?;
         stretches[offset % STRETCH_BYTES..][..bytes.len()].copy_from_slice(bytes);
         for (stretch, checksum) in stretches.chunks(STRETCH_BYTES).zip(&mut checksums[first..]) {
-            *checksum = crc32c::crc32c(stretch);
+            *checksum = crc_fast::crc32_iscsi(stretch);
         }
         Ok(())
     }

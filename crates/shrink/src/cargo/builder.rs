@@ -102,7 +102,7 @@ impl<'a> Builder<'a> {
     /// A place for what a build writes besides the program. Cargo skips a build that is up to date,
     /// so the file is kept with cargo's own, under a name that no other program's build uses.
     pub(crate) fn side_file(&self, name: &str) -> PathBuf {
-        let command = crc32c::crc32c(self.baseline_command().join("\n").as_bytes());
+        let command = crc_fast::crc32_iscsi(self.baseline_command().join("\n").as_bytes());
         self.target_directory.join(format!("{command:08x}-{name}"))
     }
 

@@ -25,7 +25,7 @@ pub(super) fn linker_options(archive: &Path) -> Result<Vec<String>> {
             && let Some(roomy) = with_room(&script)
             && let Some(name) = entry.path()?.file_name()
         {
-            let checksum = crc32c::crc32c(roomy.as_bytes());
+            let checksum = crc_fast::crc32_iscsi(roomy.as_bytes());
             let copy = archive.with_file_name(format!("{checksum:08x}-roomy.x"));
             fs::write(&copy, roomy)?;
             let (name, copy) = (name.display(), copy.display());

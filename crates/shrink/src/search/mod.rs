@@ -322,5 +322,5 @@ fn with_flips<'a>(recipe: &Recipe, flips: impl IntoIterator<Item = &'a Flip>) ->
 /// Tells searches apart: by the program, and by the rules that they began with.
 fn identity(link: &Link, earlier: Option<&RulesFile>) -> u32 {
     let earlier = earlier.map(RulesFile::to_string).unwrap_or_default();
-    crc32c::crc32c_append(link.checksum(), earlier.as_bytes())
+    crc_fast::crc32_iscsi(format!("{} {earlier}", link.checksum()).as_bytes())
 }

@@ -8,6 +8,7 @@ use std::{fmt, fs, io};
 
 use serde::{Deserialize, Serialize};
 
+use super::checksum;
 use super::range::FileRange;
 use crate::claim::{is_tag, random_tag};
 use crate::{Error, Result};
@@ -100,17 +101,19 @@ impl Manifest {
         let mut bytes = [MAGIC.as_slice(), &FORMAT_VERSION.to_le_bytes()].concat();
         rmp_serde::encode::write_named(&mut bytes, self)
             .map_err(|error| Error::serde("manifest", error))?;
-        bytes.extend(crc32c::crc32c(&bytes).to_le_bytes());
+        bytes.extend(checksum::append(0, &bytes).to_le_bytes());
         Ok(bytes)
     }
 
     pub(super) fn read(path: &Path) -> Result<Self> {
         let bytes = fs::read(path).map_err(Error::io("read", path))?;
         let (version, body) = match bytes.split_last_chunk() {
-            Some((covered, sum)) if crc32c::crc32c(covered) == u32::from_le_bytes(*sum) => covered
-                .strip_prefix(MAGIC)
-                .and_then(<[u8]>::split_first_chunk)
-                .ok_or_else(|| Error::damaged(path, "it is not a manifest"))?,
+            Some((covered, sum)) if checksum::append(0, covered) == u32::from_le_bytes(*sum) => {
+                covered
+                    .strip_prefix(MAGIC)
+                    .and_then(<[u8]>::split_first_chunk)
+                    .ok_or_else(|| Error::damaged(path, "it is not a manifest"))?
+            }
             _ => return Err(Error::damaged(path, "its checksum does not match")),
         };
         let found = u32::from_le_bytes(*version);

@@ -4,6 +4,7 @@
 //! that changes little between saves implements [`Part`], and is restored through a [`PartReader`].
 //! [`save_part`] writes such a part to a file of its own.
 
+mod checksum;
 mod directory;
 mod disk;
 mod draft;

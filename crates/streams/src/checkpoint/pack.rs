@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::checksum;
 use super::range::PIECE;
 use crate::{Error, Result};
 
@@ -58,7 +59,7 @@ impl<S: Sink> Pack<S> {
     }
 
     fn put(&mut self, piece: &[u8]) -> Result<()> {
-        self.crc32c = crc32c::crc32c_append(self.crc32c, piece);
+        self.crc32c = checksum::append(self.crc32c, piece);
         self.len += piece.len() as u64;
         if piece.len() == PIECE {
             return self.sink.put(piece);

@@ -5,6 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::checksum::{self, BYTES_READ_AT_ONCE};
 use crate::{Error, Result};
 
 /// Bytes are summed and moved in pieces of this size, which stay in the cache between the two.
@@ -77,7 +78,8 @@ impl RangeReader {
     }
 
     pub(super) fn read_into(self, out: &mut [u8]) -> Result<()> {
-        let sum = out.chunks_mut(PIECE).try_fold(0, |sum, piece| self.fill(piece, sum))?;
+        let sum =
+            out.chunks_mut(BYTES_READ_AT_ONCE).try_fold(0, |sum, piece| self.fill(piece, sum))?;
         self.check(sum)
     }
 
@@ -108,7 +110,7 @@ impl RangeReader {
             .read_exact(piece)
             .inspect_err(|_| _ = self.mark_damaged())
             .map_err(Error::io("read", &self.range.path))?;
-        Ok(crc32c::crc32c_append(sum, piece))
+        Ok(checksum::append(sum, piece))
     }
 
     fn check(&self, sum: u32) -> Result<()> {

@@ -166,7 +166,7 @@ impl BatchStream {
             .with_batches("ahead", in_flight);
         let Some(mut keys) = keys.clone() else { return state };
         keys.sort();
-        state.with_setting("keys", crc32c::crc32c(keys.join("//").as_bytes()).into())
+        state.with_setting("keys", crc_fast::crc32_iscsi(keys.join("//").as_bytes()).into())
     }
 
     pub(crate) fn load(&mut self, state: &State) -> stepwell_streams::Result<()> {

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use super::{Extent, HEADER_BYTES, MAGIC, TRAILER_BYTES, Table, VERSION};
-use crate::checkpoint::range::{FileRange, PIECE, zeros};
+use crate::checkpoint::checksum::{self, BYTES_READ_AT_ONCE};
+use crate::checkpoint::range::{FileRange, zeros};
 use crate::{Error, Result};
 
 pub(crate) trait Input: Read + Seek + Send {}
@@ -65,9 +66,10 @@ impl SingleFile {
 
     pub(crate) fn read_into(&self, range: &FileRange, out: &mut [u8]) -> Result<()> {
         let mut sum = 0;
-        for (piece, offset) in out.chunks_mut(PIECE).zip((range.offset..).step_by(PIECE)) {
+        let offsets = (range.offset..).step_by(BYTES_READ_AT_ONCE);
+        for (piece, offset) in out.chunks_mut(BYTES_READ_AT_ONCE).zip(offsets) {
             self.bytes.fill(offset, piece)?;
-            sum = crc32c::crc32c_append(sum, piece);
+            sum = checksum::append(sum, piece);
         }
         range.check(sum)
     }
@@ -97,7 +99,7 @@ impl Bytes {
         let mut table = zeros(&self.path, end - start)?;
         self.fill(start, &mut table)?;
         let covered = [header.as_slice(), &table, &table_len];
-        if covered.into_iter().fold(0, crc32c::crc32c_append) != u32::from_le_bytes(sum) {
+        if covered.into_iter().fold(0, checksum::append) != u32::from_le_bytes(sum) {
             return Err(cut_short());
         }
 

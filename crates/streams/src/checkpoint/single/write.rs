@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::Path;
 
 use super::{Extent, MAGIC, Table, VERSION};
+use crate::checkpoint::checksum;
 use crate::checkpoint::disk::sync_parent;
 use crate::checkpoint::pack::{Pack, Sink};
 use crate::checkpoint::part::{Content, Lineage, Part, Snapshot, place_blobs};
@@ -94,7 +95,7 @@ fn write(part: &(impl Part + ?Sized), out: impl Write, path: &Path) -> Result<()
     let table = rmp_serde::to_vec_named(&Table { metadata, blobs });
     let mut tail = table.map_err(|error| Error::serde("the table of blobs", error))?;
     tail.extend((tail.len() as u64).to_le_bytes());
-    tail.extend(crc32c::crc32c_append(header_sum, &tail).to_le_bytes());
+    tail.extend(checksum::append(header_sum, &tail).to_le_bytes());
     append(&mut pack, Content::bytes(tail))?;
     pack.finish()?.out.flush().map_err(Error::io("write", path))
 }
