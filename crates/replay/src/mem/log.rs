@@ -69,6 +69,7 @@ pub(crate) struct Appender {
     len: usize,
     capacity: usize,
     overwritable: bool,
+    is_fresh: bool,
     log: Arc<Log>,
 }
 
@@ -79,10 +80,10 @@ unsafe impl Sync for Appender {}
 
 impl Appender {
     pub(crate) fn new(block: Block, overwritable: bool) -> Self {
-        let (start, capacity) = (block.start(), block.len());
+        let (start, capacity, is_fresh) = (block.start(), block.len(), block.is_fresh());
         let overwriting = overwritable.then(RwLock::default);
         let log = Arc::new(Log { len: AtomicUsize::new(0), overwriting, block });
-        Self { start, len: 0, capacity, overwritable, log }
+        Self { start, len: 0, capacity, overwritable, is_fresh, log }
     }
 
     #[inline]
@@ -96,6 +97,12 @@ impl Appender {
         let len = if self.overwritable { 0 } else { self.len };
         // SAFETY: no one writes these bytes any more.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), len) }
+    }
+
+    /// Whether its pages are new. Those are in the cache when they are first written to, having just been zeroed.
+    #[inline]
+    pub(crate) fn is_fresh(&self) -> bool {
+        self.is_fresh
     }
 
     /// The bytes after the published ones.

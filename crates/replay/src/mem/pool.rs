@@ -53,9 +53,15 @@ struct Inner {
 /// The blocks of one size.
 #[derive(Default)]
 struct Class {
-    /// A slab, and an offset in it.
-    free: Vec<(usize, usize)>,
+    free: Vec<FreeBlock>,
     blocks: usize,
+}
+
+#[derive(Clone, Copy)]
+struct FreeBlock {
+    slab: usize,
+    offset: usize,
+    is_fresh: bool,
 }
 
 struct Slab {
@@ -89,7 +95,8 @@ impl Pool {
         if inner.requests.is_multiple_of(PATIENCE) {
             inner.release(PATIENCE);
         }
-        let (slab, offset) = match inner.classes.get_mut(&size).and_then(|class| class.free.pop()) {
+        let free = inner.classes.get_mut(&size).and_then(|class| class.free.pop());
+        let FreeBlock { slab, offset, is_fresh } = match free {
             Some(free) => free,
             None => inner.grow(size, self.slab_sizes).ok_or_else(refused)?,
         };
@@ -101,7 +108,7 @@ impl Pool {
         owner.used += 1;
         // SAFETY: `grow` lists only offsets that lie inside their slab.
         let start = unsafe { owner.memory.start.add(offset) };
-        Ok(Block { start, len, size, slab, offset, pool: self.clone() })
+        Ok(Block { start, len, size, slab, offset, is_fresh, pool: self.clone() })
     }
 
     pub(super) fn slab_sizes(&self) -> SlabSizes {
@@ -126,7 +133,7 @@ impl Pool {
 
 impl Inner {
     /// Adds a slab for blocks of `size`, and returns its first block.
-    fn grow(&mut self, size: usize, slab_sizes: SlabSizes) -> Option<(usize, usize)> {
+    fn grow(&mut self, size: usize, slab_sizes: SlabSizes) -> Option<FreeBlock> {
         let mut count = 1;
         if slab_sizes == SlabSizes::Growing {
             // Chunks grow with the replay, so a size that is idle now is not coming back.
@@ -147,8 +154,9 @@ impl Inner {
         self.slabs[slab] = Some(Slab { memory, used: 0, idle_since: self.requests });
         let class = self.classes.entry(size).or_default();
         class.blocks += count;
-        class.free.extend((1..count).rev().map(|block| (slab, block * size)));
-        Some((slab, 0))
+        let fresh = |place: usize| FreeBlock { slab, offset: place * size, is_fresh: true };
+        class.free.extend((1..count).rev().map(fresh));
+        Some(fresh(0))
     }
 
     /// Frees the slabs that have been idle for `age` requests, and any that exceed the limit.
@@ -159,7 +167,7 @@ impl Inner {
         let Self { slabs, vacant, classes, requests, idle, most_idle } = self;
         classes.retain(|_, class| {
             let before = class.free.len();
-            class.free.retain(|&(index, _)| {
+            class.free.retain(|&FreeBlock { slab: index, .. }| {
                 let spare = |slab: &mut Slab| {
                     slab.used == 0 && (*requests - slab.idle_since >= age || *idle > *most_idle)
                 };
@@ -182,6 +190,7 @@ pub(crate) struct Block {
     size: usize,
     slab: usize,
     offset: usize,
+    is_fresh: bool,
     /// Keeps the slab alive.
     pool: Arc<Pool>,
 }
@@ -200,6 +209,11 @@ impl Block {
 
     pub(super) fn len(&self) -> usize {
         self.len
+    }
+
+    /// Whether no one has had it before. The system then zeroes each page as it is first written to.
+    pub(super) fn is_fresh(&self) -> bool {
+        self.is_fresh
     }
 }
 
@@ -223,7 +237,7 @@ impl Drop for Block {
     fn drop(&mut self) {
         let inner = &mut *self.pool.inner.lock();
         let class = inner.classes.get_mut(&self.size).expect("a block keeps its class");
-        class.free.push((self.slab, self.offset));
+        class.free.push(FreeBlock { slab: self.slab, offset: self.offset, is_fresh: false });
         let slab = inner.slabs[self.slab].as_mut().expect("a block keeps its slab");
         slab.used -= 1;
         if slab.used == 0 {
@@ -283,7 +297,8 @@ mod tests {
     fn a_freed_block_serves_the_next_request() {
         let pool = Pool::new(SlabSizes::Snug);
         pool.take_about(1_000_000).unwrap().as_mut()[7] = 42;
-        assert_eq!(pool.take_about(1_000_100).unwrap().as_ref()[7], 42);
+        let [used, fresh] = [(); 2].map(|()| pool.take_about(1_000_100).unwrap());
+        assert_eq!((used.as_ref()[7], used.is_fresh(), fresh.is_fresh()), (42, false, true));
     }
 
     #[test]

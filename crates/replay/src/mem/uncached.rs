@@ -4,10 +4,22 @@
 //! cache. A non-temporal one does neither. `memcpy` uses those only for many megabytes at once.
 #![allow(unsafe_code)]
 
-/// A batch this large has left the nearer caches by the time that it is read.
-pub(crate) const LARGE_BATCH: usize = 8 << 20;
+use std::sync::LazyLock;
+
+/// A batch this large has left the fast caches by the time that it is read. On AMD's processors the last level is
+/// one of those, while on Intel's servers it is hardly faster than memory.
+pub(crate) static LARGE_BATCH: LazyLock<usize> =
+    LazyLock::new(|| if is_made_by_amd() { 32 << 20 } else { 8 << 20 });
 /// A shorter copy does not repay the wait for its stores to land.
 pub(crate) const SHORTEST: usize = 2048;
+
+/// Whether the processor's vendor is `AuthenticAMD`.
+fn is_made_by_amd() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::x86_64::__cpuid(0).ebx.to_le_bytes() == *b"Auth";
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
 
 /// As `copy_from_slice`, past the caches where the processor can and the copy is long enough.
 #[inline]

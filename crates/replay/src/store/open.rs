@@ -223,7 +223,7 @@ impl OpenSegment {
     #[inline]
     fn stage_value(&mut self, target: Target<'_>, value: &[u8], is_read_soon: bool) -> Result<()> {
         match self {
-            Self::Numbers(appender) if is_read_soon => {
+            Self::Numbers(appender) if is_read_soon || appender.is_fresh() => {
                 target.bytes_in(appender).copy_from_slice(value)
             }
             Self::Numbers(appender) => uncached::copy(target.bytes_in(appender), value),

@@ -109,7 +109,7 @@ impl Rings {
         outputs: &mut Rings,
     ) {
         let bytes: usize = outputs.columns.iter().map(|(column, _)| column.len()).sum();
-        self.copy_runs(times, dice, length, outputs, bytes >= uncached::LARGE_BATCH);
+        self.copy_runs(times, dice, length, outputs, bytes >= *uncached::LARGE_BATCH);
     }
 
     /// The same, through the caches or past them.

@@ -116,7 +116,7 @@ fn fill_buffers<'a>(
     }
     let threads = if let Memory::Pool { threads } = memory { threads } else { 1 };
     let is_large = buffers.iter_mut().map(|buffer| buffer.bytes().len()).sum::<usize>()
-        >= uncached::LARGE_BATCH;
+        >= *uncached::LARGE_BATCH;
     for passes in reading.passes.chunk_by(|a, b| a.group == b.group) {
         let rows = GroupRows::new(schema, plan, passes[0].group, is_large);
         fill(shared, &rows, plan, passes, &mut buffers, threads)?;
