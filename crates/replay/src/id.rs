@@ -231,6 +231,14 @@ pub(crate) struct Location {
     pub row: u32,
 }
 
+impl Location {
+    /// That of the row which is so many `rows` later in the same chunk.
+    #[inline(always)]
+    pub(crate) fn after(self, rows: u32) -> Self {
+        Self { row: self.row.wrapping_add(rows), ..self }
+    }
+}
+
 /// Consecutive rows of one chunk, or rows of zeros.
 #[derive(Clone, Copy)]
 pub(crate) struct Run {

@@ -3,7 +3,7 @@
 use super::{Core, Locked, State};
 use crate::config::Capacity;
 use crate::error::{Error, Result};
-use crate::index::LaneId;
+use crate::index::{LaneId, LaneRange};
 use crate::mem;
 use crate::schema::Schema;
 use crate::store::{Budget, OpenChunk, RawGroups, SpillTurn, may_share_chunks, rows_of_next_chunk};
@@ -66,7 +66,8 @@ impl Core {
             return false;
         }
         let state = self.lock();
-        let (steps, writers) = (state.index.timeline().len(), state.index.timeline().open_lanes());
+        let (steps, writers) =
+            (state.index.timeline().len(), state.index.timeline().open_lane_count());
         let rows = rows_of_next_chunk(settings, schema, environments, steps, writers);
         // Spilling does not free the rows' locations.
         let location_bytes = state.index.location_bytes(state.store.shared_rows() + rows);
@@ -83,14 +84,14 @@ impl Core {
     pub(crate) fn replace_chunk(
         &self,
         chunk: &mut Option<OpenChunk>,
-        lanes: &[LaneId],
+        lanes: LaneRange,
     ) -> Result<()> {
         let raw_groups = chunk.take().map(|full| self.seal_chunk(full)).unwrap_or_default();
         *chunk = Some(self.open_chunk(lanes, &raw_groups)?);
         Ok(())
     }
 
-    fn open_chunk(&self, lanes: &[LaneId], raw_groups: &RawGroups) -> Result<OpenChunk> {
+    fn open_chunk(&self, lanes: LaneRange, raw_groups: &RawGroups) -> Result<OpenChunk> {
         let (schema, mut spill_turn) = (self.schema(), self.storage.spill_turn());
         let mut state = self.lock();
         let timeline = state.index.timeline();
@@ -99,9 +100,9 @@ impl Core {
             schema,
             lanes.len(),
             timeline.len(),
-            timeline.open_lanes(),
+            timeline.open_lane_count(),
         );
-        let first_writer = timeline.writer_of(lanes[0]);
+        let first_writer = timeline.writer_of(lanes.first());
         if let Some(budget) = self.settings.memory_budget().map(Budget::new) {
             // Neither evicting nor spilling frees open chunks or the index's tables.
             let index_bytes = state.index.memory_bytes(state.store.peak_rows(0).max(rows));
@@ -138,7 +139,7 @@ impl Core {
             _ if self.settings.spill_directory().is_none() => return budget.refusal(needed),
             Capacity::Steps(most) => steps as f64 / most as f64,
             Capacity::StepsPerWriter(most) => {
-                steps as f64 / most as f64 / timeline.open_lanes() as f64
+                steps as f64 / most as f64 / timeline.open_lane_count() as f64
             }
             Capacity::Items(most) => state.index.len().max(1) as f64 / most as f64,
             Capacity::Bytes(most) => state.counted_bytes(schema, 1) as f64 / most as f64,

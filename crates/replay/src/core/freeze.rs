@@ -43,10 +43,12 @@ impl Core {
         };
         let tables = state.index.freeze(&mut saved)?;
         for (name, named) in &state.named_writers {
-            saved.named_writers.extend(named.lanes.first().map(|&first| format::NamedWriter {
-                name: name.clone(),
-                writer: state.index.timeline().writer_of(first),
-                environments: named.lanes.len(),
+            saved.named_writers.extend(named.lanes.iter().next().map(|first| {
+                format::NamedWriter {
+                    name: name.clone(),
+                    writer: state.index.timeline().writer_of(first),
+                    environments: named.lanes.len(),
+                }
             }));
         }
         let mut save = Save::new(snapshot, self.storage.save_buffer(), &mut state.blobs_named);

@@ -138,13 +138,10 @@ impl<'a> Restore<'a> {
     fn resume_writers(&mut self, state: &mut State, resumed: &[String]) -> Result<Vec<LaneId>> {
         let (timeline, mut resumed_writers) = (state.index.timeline(), BTreeMap::new());
         for saved in self.saved.named_writers.iter().filter(|saved| resumed.contains(&saved.name)) {
-            let open_lane =
-                |writer| timeline.lane_of(writer).filter(|&lane| timeline.is_open(lane));
-            let lanes: Option<Vec<_>> =
-                (saved.writer..).take(saved.environments).map(open_lane).collect();
-            let lanes = lanes.ok_or_else(|| {
-                Error::damaged(format_args!("the writer `{}` is missing", saved.name))
-            })?;
+            let lanes =
+                timeline.open_lanes_of(saved.writer, saved.environments).ok_or_else(|| {
+                    Error::damaged(format_args!("the writer `{}` is missing", saved.name))
+                })?;
             let unclaimed_chunks = Some(lanes.iter().map(|_| None).collect());
             state.named_writers.insert(saved.name.clone(), NamedWriter { lanes, unclaimed_chunks });
             resumed_writers.insert(saved.writer, saved);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{ADDERS, Core, Locked, SAMPLERS, State};
 use crate::config::SamplesPerInsert;
 use crate::error::{Error, Result, require};
-use crate::index::{LaneId, NewSteps};
+use crate::index::{LaneId, LaneRange, NewSteps};
 use crate::mem;
 use crate::schema::Schema;
 use crate::store::OpenChunk;
@@ -16,13 +16,13 @@ const MANY_ENVIRONMENTS: usize = 64;
 
 pub(crate) struct OpenWriter {
     /// One for each environment.
-    pub lanes: Vec<LaneId>,
+    pub lanes: LaneRange,
     /// One for each environment, or one that they share.
     pub chunks: Vec<Option<OpenChunk>>,
 }
 
 pub(super) struct NamedWriter {
-    pub(super) lanes: Vec<LaneId>,
+    pub(super) lanes: LaneRange,
     /// Its chunks, from a restore until the user asks for the writer.
     pub(super) unclaimed_chunks: Option<Vec<Option<OpenChunk>>>,
 }
@@ -55,23 +55,23 @@ impl Core {
             let expected = format_args!("the {} environments that were saved", named.lanes.len());
             require(named.lanes.len() == environments, name, expected, environments)?;
             let chunks = named.unclaimed_chunks.take().unwrap_or_default();
-            return Ok(OpenWriter { lanes: named.lanes.clone(), chunks });
+            return Ok(OpenWriter { lanes: named.lanes, chunks });
         }
         if environments >= MANY_ENVIRONMENTS {
             mem::require_headroom(environments.saturating_mul(state.index.lane_bytes()))?;
         }
-        let lanes = mem::collect((0..environments).map(|_| state.index.open_lane()))?;
+        let lanes = state.index.open_lanes(environments);
         if let Some(name) = name {
-            let named = NamedWriter { lanes: lanes.clone(), unclaimed_chunks: None };
+            let named = NamedWriter { lanes, unclaimed_chunks: None };
             state.named_writers.insert(name.to_owned(), named);
         }
         Ok(OpenWriter { lanes, chunks: vec![None] })
     }
 
     /// Closes a writer whose chunks have been sealed.
-    pub(crate) fn close_writer(&self, name: Option<&str>, lanes: impl Iterator<Item = LaneId>) {
+    pub(crate) fn close_writer(&self, name: Option<&str>, lanes: LaneRange) {
         let mut state = self.lock();
-        lanes.for_each(|lane| state.index.close_lane(lane));
+        lanes.iter().for_each(|lane| state.index.close_lane(lane));
         if let Some(name) = name {
             state.named_writers.remove(name);
         }

@@ -1,12 +1,12 @@
 //! New steps, and the items and episodes that they complete.
 
-use super::{Index, LaneId, Places};
+use super::{Index, LaneId, LaneRange, Places};
 use crate::id::{ItemId, Location};
 
 /// The next step of each of some lanes.
 #[derive(Clone, Copy)]
 pub(crate) struct NewSteps<'a> {
-    pub lanes: &'a [LaneId],
+    pub lanes: LaneRange,
     /// Where an episode's first observation has a row, that is the one before its first step's.
     pub locations: &'a [Location],
     /// Those that start an episode. Only the first step may thereby cut one off.
@@ -31,12 +31,15 @@ impl Index {
     /// Records steps, whose rewards `reward_of` gives by their place, and evicts what no longer fits.
     #[inline(always)]
     pub(crate) fn append(&mut self, steps: NewSteps<'_>, reward_of: impl Fn(usize) -> f64) {
-        match (steps.lanes, steps.locations) {
+        match *steps.locations {
             // A copy for one step, in which the loops fall away.
-            (&[lane], &[location]) => self.append_in_passes(
-                NewSteps { lanes: &[lane], locations: &[location], ..steps },
-                reward_of,
-            ),
+            [location] => {
+                let lanes = LaneRange::one(steps.lanes.first());
+                self.append_in_passes(
+                    NewSteps { lanes, locations: &[location], ..steps },
+                    reward_of,
+                );
+            }
             _ => self.append_several(steps, reward_of),
         }
     }
@@ -52,7 +55,7 @@ impl Index {
         let NewSteps { lanes, priorities, .. } = steps;
         let priority_of = |place: usize| priorities.map(|priorities| priorities[place]);
         if steps.starts.has_first() {
-            self.cut_off_episode(lanes[0]);
+            self.cut_off_episode(lanes.first());
         }
         let slots = &mut self.slots[..lanes.len()];
         self.timeline.push_steps(lanes, steps.locations, steps.starts, slots);
@@ -66,10 +69,10 @@ impl Index {
             self.eviction.add_items(lanes);
         } else {
             (0..lanes.len())
-                .for_each(|place| self.complete_window(lanes[place], priority_of(place)));
+                .for_each(|place| self.complete_window(lanes.at(place), priority_of(place)));
         }
         for place in steps.ends {
-            self.end_episode(lanes[place], priority_of(place));
+            self.end_episode(lanes.at(place), priority_of(place));
         }
         self.enforce_capacity(lanes);
     }
@@ -96,7 +99,7 @@ impl Index {
         if self.episodes.is_in_episode(lane) {
             self.timeline.cut_off(lane);
             self.end_episode(lane, None);
-            self.enforce_capacity(&[lane]);
+            self.enforce_capacity(LaneRange::one(lane));
         }
     }
 
@@ -115,7 +118,7 @@ impl Index {
         let priority = self.priority_from_steps(lane, anchor).or(priority);
         let item = self.timeline.slot(lane, anchor).into();
         self.items.insert(&[item], priority.as_ref().map(std::slice::from_ref));
-        self.eviction.add_items(&[lane]);
+        self.eviction.add_items(LaneRange::one(lane));
         if self.windowing.is_online() {
             self.online.offer(&self.timeline, &self.items, lane, anchor);
         }

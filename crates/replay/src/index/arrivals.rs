@@ -1,6 +1,6 @@
 //! The order in which the lanes' steps, or their items, arrived.
 
-use super::timeline::{LaneId, PerLane};
+use super::timeline::{LaneId, LaneRange, PerLane};
 use crate::format::LaneRun;
 use crate::mem::{Frozen, Table};
 
@@ -20,41 +20,10 @@ pub(super) struct Arrivals {
     stale_entries: usize,
 }
 
-/// Consecutive entries: of one lane, or of one lane after another.
-#[derive(Clone, Copy)]
-pub(super) struct Turns(LaneRun);
-
-impl Turns {
-    #[inline(always)]
-    pub(super) fn one(lane: LaneId) -> Self {
-        Self(LaneRun { first: lane.number(), count: 1, stride: 0 })
-    }
-
-    #[inline(always)]
-    pub(super) fn first(self) -> LaneId {
-        LaneId::from_number(self.0.first)
-    }
-
-    #[inline(always)]
-    pub(super) fn len(self) -> usize {
-        self.0.count.into()
-    }
-
-    #[inline(always)]
-    pub(super) fn at_most(self, count: usize) -> Self {
-        Self(LaneRun { count: self.len().min(count) as u16, ..self.0 })
-    }
-
-    #[inline(always)]
-    pub(super) fn lane(self, turn: usize) -> LaneId {
-        let LaneRun { first, stride, .. } = self.0;
-        LaneId::from_number(first.wrapping_add(u32::from(stride) * turn as u32))
-    }
-
-    #[inline(always)]
-    pub(super) fn lanes(self) -> impl Iterator<Item = LaneId> {
-        (0..self.len()).map(move |turn| self.lane(turn))
-    }
+/// The lane of each of a run's entries.
+fn lanes_of(LaneRun { first, count, stride }: LaneRun) -> impl Iterator<Item = LaneId> {
+    let lane = move |entry| first.wrapping_add(u32::from(stride) * u32::from(entry));
+    (0..count).map(lane).map(LaneId::from_number)
 }
 
 impl Arrivals {
@@ -68,19 +37,9 @@ impl Arrivals {
 
     /// Adds an entry for each of `lanes`, which are fewer than 65,536.
     #[inline(always)]
-    pub(super) fn push(&mut self, lanes: &[LaneId]) {
-        let first = lanes[0].number();
-        let numbered = lanes.iter().zip(first..);
-        if numbered.fold(true, |all, (lane, number)| all & (lane.number() == number)) {
-            self.push_run(LaneRun { first, count: lanes.len() as u16, stride: 1 });
-        } else {
-            lanes.iter().for_each(|&lane| self.push_run(Turns::one(lane).0));
-        }
-    }
-
-    #[inline(always)]
-    fn push_run(&mut self, new: LaneRun) {
-        self.entries += usize::from(new.count);
+    pub(super) fn push(&mut self, lanes: LaneRange) {
+        let new = LaneRun { first: lanes.first().number(), count: lanes.len() as u16, stride: 1 };
+        self.entries += lanes.len();
         if self.front < self.runs.len() {
             let place = self.runs.len() - 1;
             let last = &mut self.runs[place];
@@ -97,21 +56,22 @@ impl Arrivals {
         self.runs.push(new);
     }
 
-    /// Some of the oldest arrivals that are still held: one at least, and no more than `most`.
+    /// The lanes of some of the oldest arrivals that are still held: one at least, and no more than `most`.
     #[inline(always)]
-    pub(super) fn oldest(&self, most: usize) -> Option<Turns> {
+    pub(super) fn oldest(&self, most: usize) -> Option<LaneRange> {
         let run = self.runs.get(self.front)?;
-        let count = if self.stale_entries == 0 { most.min(run.count.into()) } else { 1 };
-        Some(Turns(LaneRun { count: count as u16, ..*run }))
+        let is_range = run.stride == 1 && self.stale_entries == 0;
+        let count = if is_range { most.min(run.count.into()) } else { 1 };
+        Some(LaneRange::new(LaneId::from_number(run.first), count))
     }
 
-    /// Takes note that each lane has lost its oldest. The `turns` are one, or come from [`Self::oldest`].
+    /// Takes note that each of `lanes` has lost its oldest. They are one, or come from [`Self::oldest`].
     #[inline(always)]
-    pub(super) fn remove(&mut self, turns: Turns) {
-        if self.stale_entries == 0 && self.runs[self.front].first == turns.0.first {
-            self.pop(turns.0.count);
+    pub(super) fn remove(&mut self, lanes: LaneRange) {
+        if self.stale_entries == 0 && self.runs[self.front].first == lanes.first().number() {
+            self.pop(lanes.len() as u16);
         } else {
-            self.remove_out_of_turn(turns.first());
+            self.remove_out_of_turn(lanes.first());
         }
     }
 
@@ -149,9 +109,9 @@ impl Arrivals {
 
     fn drop_stale_entries(&mut self) {
         (self.entries, self.front) = (0, 0);
-        for lane in std::mem::take(&mut self.runs).iter().map(Turns).flat_map(Turns::lanes) {
+        for lane in std::mem::take(&mut self.runs).iter().flat_map(lanes_of) {
             if !self.take_if_stale(lane) {
-                self.push(&[lane]);
+                self.push(LaneRange::one(lane));
             }
         }
     }
@@ -159,7 +119,7 @@ impl Arrivals {
     /// The lane of each arrival that is held, oldest first.
     pub(super) fn lanes(&self) -> impl Iterator<Item = LaneId> + use<> {
         let (runs, mut stale) = (Vec::from_iter(self.runs.iter()), self.stale_in_lane.clone());
-        runs.into_iter().map(Turns).flat_map(Turns::lanes).filter(move |&lane| {
+        runs.into_iter().flat_map(lanes_of).filter(move |&lane| {
             let is_held = stale[lane] == 0;
             stale[lane] -= usize::from(!is_held);
             is_held
@@ -182,12 +142,12 @@ impl Arrivals {
         mut lanes: Vec<ExpectedEntries>,
     ) -> bool {
         (self.runs, self.entries) = (Table::default(), 0);
-        for saved in runs.map(Turns).flat_map(Turns::lanes) {
+        for saved in runs.flat_map(lanes_of) {
             match lanes.get_mut(saved.number() as usize) {
                 Some(ExpectedEntries { stale: stale @ 1.., .. }) => *stale -= 1,
                 Some(ExpectedEntries { held: held @ 1.., lane, .. }) => {
                     *held -= 1;
-                    self.push(&[*lane]);
+                    self.push(LaneRange::one(*lane));
                 }
                 _ => return false,
             }
@@ -212,16 +172,19 @@ mod tests {
         let mut arrivals = Arrivals::default();
         for lane in lanes.iter().copied().map(LaneId::from_number) {
             arrivals.open_lane(lane);
-            arrivals.push(&[lane]);
+            arrivals.push(LaneRange::one(lane));
         }
         arrivals
     }
 
     fn drain(mut arrivals: Arrivals) -> Vec<u32> {
         let listed = Vec::from_iter(arrivals.lanes().map(LaneId::number));
-        let next = || arrivals.oldest(7).inspect(|&turns| arrivals.remove(turns));
+        let next = || arrivals.oldest(7).inspect(|&lanes| arrivals.remove(lanes));
         assert!(
-            std::iter::from_fn(next).flat_map(Turns::lanes).map(LaneId::number).eq(listed.clone())
+            std::iter::from_fn(next)
+                .flat_map(LaneRange::iter)
+                .map(LaneId::number)
+                .eq(listed.clone())
         );
         listed
     }
@@ -239,7 +202,7 @@ mod tests {
     #[test]
     fn a_removal_out_of_turn_takes_the_lanes_oldest_entry() {
         let mut arrivals = arrivals_of(&[0, 1, 2, 1, 0]);
-        arrivals.remove(Turns::one(LaneId::from_number(1)));
+        arrivals.remove(LaneRange::one(LaneId::from_number(1)));
         assert_eq!(drain(arrivals), [0, 2, 1, 0]);
     }
 }

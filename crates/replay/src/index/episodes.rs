@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::timeline::{LaneId, PerLane};
+use super::timeline::{LaneId, LaneRange, PerLane};
 use crate::format;
 
 /// The most finished episodes that wait to be taken.
@@ -25,6 +25,7 @@ pub struct Episode {
 #[derive(Default)]
 pub(super) struct Episodes {
     current: PerLane<CurrentEpisode>,
+    flags: PerLane<Flags>,
     finished: VecDeque<Episode>,
 }
 
@@ -32,6 +33,10 @@ pub(super) struct Episodes {
 struct CurrentEpisode {
     steps: u64,
     reward: f64,
+}
+
+#[derive(Default)]
+struct Flags {
     awaits_reset: bool,
     is_unreported: bool,
 }
@@ -39,10 +44,11 @@ struct CurrentEpisode {
 impl Episodes {
     pub(super) fn open_lane(&mut self, lane: LaneId) {
         self.current.set(lane, CurrentEpisode::default());
+        self.flags.set(lane, Flags::default());
     }
 
     pub(super) fn stop_reporting(&mut self, lane: LaneId) {
-        self.current[lane].is_unreported = true;
+        self.flags[lane].is_unreported = true;
     }
 
     #[inline(always)]
@@ -51,28 +57,25 @@ impl Episodes {
     }
 
     pub(super) fn awaits_reset(&self, lane: LaneId) -> bool {
-        self.current[lane].awaits_reset
+        self.flags[lane].awaits_reset
     }
 
     #[inline(always)]
     pub(super) fn set_awaits_reset(&mut self, lane: LaneId, awaits_reset: bool) {
-        self.current[lane].awaits_reset = awaits_reset;
+        self.flags[lane].awaits_reset = awaits_reset;
     }
 
     #[inline(always)]
-    pub(super) fn count_steps(&mut self, lanes: &[LaneId], reward_of: impl Fn(usize) -> f64) {
-        for (place, &lane) in lanes.iter().enumerate() {
-            let episode = &mut self.current[lane];
+    pub(super) fn count_steps(&mut self, lanes: LaneRange, reward_of: impl Fn(usize) -> f64) {
+        for (place, episode) in self.current.slice_mut(lanes).iter_mut().enumerate() {
             episode.steps += 1;
             episode.reward += reward_of(place);
         }
     }
 
     pub(super) fn finish(&mut self, lane: LaneId, writer: u64) {
-        let episode = &mut self.current[lane];
-        let (length, reward) =
-            (std::mem::take(&mut episode.steps), std::mem::take(&mut episode.reward));
-        if !episode.is_unreported {
+        let CurrentEpisode { steps: length, reward } = std::mem::take(&mut self.current[lane]);
+        if !self.flags[lane].is_unreported {
             if self.finished.len() == MOST_FINISHED {
                 self.finished.pop_front();
             }
@@ -85,16 +88,16 @@ impl Episodes {
     }
 
     pub(super) fn save_lane(&self, lane: LaneId, saved: &mut format::Lane) {
-        let CurrentEpisode { steps, reward, awaits_reset, .. } = self.current[lane];
+        let CurrentEpisode { steps, reward } = self.current[lane];
         (saved.episode_steps, saved.episode_reward) = (steps, reward);
-        saved.set(format::Lane::AWAITS_RESET, awaits_reset);
+        saved.set(format::Lane::AWAITS_RESET, self.flags[lane].awaits_reset);
     }
 
     pub(super) fn restore_lane(&mut self, lane: LaneId, saved: &format::Lane) {
         let (steps, reward) = (saved.episode_steps, saved.episode_reward);
         let awaits_reset = saved.has(format::Lane::AWAITS_RESET);
-        self.current
-            .set(lane, CurrentEpisode { steps, reward, awaits_reset, is_unreported: false });
+        self.current.set(lane, CurrentEpisode { steps, reward });
+        self.flags.set(lane, Flags { awaits_reset, is_unreported: false });
     }
 
     pub(super) fn saved_finished(&self) -> Vec<format::Episode> {

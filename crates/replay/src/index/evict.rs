@@ -8,16 +8,15 @@
 //! `Capacity::Steps(3)`, adding d evicts the step a, and so the item ab. Under `Capacity::Items(2)` it
 //! evicts the item ab, and so the step a; with a frame stack of 2, a would stay, since bc reads it.
 
-use super::arrivals::Turns;
 use super::eviction::Victim;
-use super::{Index, LaneId};
+use super::{Index, LaneId, LaneRange};
 use crate::id::Slot;
 
 impl Index {
     /// Evicts until the capacity holds again, after `lanes` have grown.
     #[inline(always)]
-    pub(super) fn enforce_capacity(&mut self, lanes: &[LaneId]) {
-        for &lane in if self.eviction.has_quotas() { lanes } else { &lanes[..1] } {
+    pub(super) fn enforce_capacity(&mut self, lanes: LaneRange) {
+        for lane in lanes.iter().take(if self.eviction.has_quotas() { lanes.len() } else { 1 }) {
             while let Some(victim) = self.victim(lane) {
                 self.evict(victim);
                 if let Some(abandoned) = self.eviction.oldest_if_abandoned() {
@@ -49,9 +48,9 @@ impl Index {
     #[inline(always)]
     fn evict(&mut self, victim: Victim) {
         match victim {
-            Victim::OldestStepsOf(turns) => match turns.at_most(self.most_steps_at_once()) {
-                turns if turns.len() == 1 => self.drop_oldest_step(turns.first()),
-                turns => self.drop_several_steps(turns),
+            Victim::OldestStepsOf(lanes) => match lanes.len().min(self.most_steps_at_once()) {
+                1 => self.drop_oldest_step(lanes.first()),
+                count => self.drop_several_steps(lanes.part(0..count)),
             },
             Victim::OldestItemOf(lane) => self.drop_oldest_item(lane),
         }
@@ -81,27 +80,23 @@ impl Index {
 
     #[inline(never)]
     fn drop_oldest_step(&mut self, lane: LaneId) {
-        self.drop_oldest_steps(Turns::one(lane));
+        self.drop_oldest_steps(LaneRange::one(lane));
     }
 
     #[inline(never)]
-    fn drop_several_steps(&mut self, turns: Turns) {
-        self.drop_oldest_steps(turns);
+    fn drop_several_steps(&mut self, lanes: LaneRange) {
+        self.drop_oldest_steps(lanes);
     }
 
-    /// There is more than one turn only under a capacity in steps, and where each step is an item.
+    /// There is more than one lane only under a capacity in steps, and where each step is an item.
     #[inline(always)]
-    fn drop_oldest_steps(&mut self, turns: Turns) {
-        let slots = &mut self.slots[..turns.len()];
-        self.next_windows.before_evicting(&self.timeline, turns.first());
-        self.eviction.remove_steps(turns);
-        self.timeline.pop_steps(
-            |turn| turns.lane(turn),
-            slots,
-            |forgotten| self.eviction.forget_lane(forgotten),
-        );
+    fn drop_oldest_steps(&mut self, lanes: LaneRange) {
+        let slots = &mut self.slots[..lanes.len()];
+        self.next_windows.before_evicting(&self.timeline, lanes.first());
+        self.eviction.remove_steps(lanes);
+        self.timeline.pop_steps(lanes, slots, |forgotten| self.eviction.forget_lane(forgotten));
         if self.items.remove(slots) > 0 {
-            self.eviction.remove_item(turns.first());
+            self.eviction.remove_item(lanes.first());
         }
     }
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::arrivals::{Arrivals, Turns};
-use super::timeline::{LaneId, PerLane};
+use super::arrivals::Arrivals;
+use super::timeline::{LaneId, LaneRange, PerLane};
 use crate::config::{Capacity, Settings};
 use crate::format;
 
@@ -36,7 +36,7 @@ struct Quota {
 /// What has to go for the capacity to hold.
 #[derive(Clone, Copy)]
 pub(super) enum Victim {
-    OldestStepsOf(Turns),
+    OldestStepsOf(LaneRange),
     OldestItemOf(LaneId),
 }
 
@@ -143,23 +143,23 @@ impl Eviction {
     }
 
     #[inline(always)]
-    pub(super) fn add_steps(&mut self, lanes: &[LaneId]) {
+    pub(super) fn add_steps(&mut self, lanes: LaneRange) {
         self.steps.push(lanes);
         if self.has_quotas() {
-            lanes.iter().for_each(|&lane| self.quota_mut(lane).steps += 1);
+            lanes.iter().for_each(|lane| self.quota_mut(lane).steps += 1);
         }
     }
 
     #[inline(always)]
-    pub(super) fn remove_steps(&mut self, turns: Turns) {
-        self.steps.remove(turns);
+    pub(super) fn remove_steps(&mut self, lanes: LaneRange) {
+        self.steps.remove(lanes);
         if self.has_quotas() {
-            turns.lanes().for_each(|lane| self.quota_mut(lane).steps -= 1);
+            lanes.iter().for_each(|lane| self.quota_mut(lane).steps -= 1);
         }
     }
 
     #[inline(always)]
-    pub(super) fn add_items(&mut self, lanes: &[LaneId]) {
+    pub(super) fn add_items(&mut self, lanes: LaneRange) {
         if let Some(items) = &mut self.items {
             items.push(lanes);
         }
@@ -168,12 +168,12 @@ impl Eviction {
     #[inline(always)]
     pub(super) fn remove_item(&mut self, lane: LaneId) {
         if let Some(items) = &mut self.items {
-            items.remove(Turns::one(lane));
+            items.remove(LaneRange::one(lane));
         }
     }
 
     pub(super) fn oldest_step(&self) -> Option<LaneId> {
-        self.steps.oldest(1).map(Turns::first)
+        self.steps.oldest(1).map(LaneRange::first)
     }
 
     /// The lane of the oldest step, if that is in an abandoned quota.
@@ -203,7 +203,7 @@ impl Eviction {
             }
             Capacity::StepsPerWriter(most) => {
                 let quota = self.quota(lane);
-                (quota.steps > most).then(|| Victim::OldestStepsOf(Turns::one(quota.lanes[0])))
+                (quota.steps > most).then(|| Victim::OldestStepsOf(LaneRange::one(quota.lanes[0])))
             }
             _ => None,
         }

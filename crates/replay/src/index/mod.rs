@@ -39,7 +39,7 @@ use masses::StepMasses;
 use online::OnlineQueue;
 pub(crate) use places::Places;
 use timeline::PerLane;
-pub(crate) use timeline::{LaneId, Span, Timeline};
+pub(crate) use timeline::{LaneId, LaneRange, Span, Timeline};
 use windows::NextWindows;
 
 use crate::config::{Settings, Windowing};
@@ -126,14 +126,16 @@ impl Index {
         self.timeline.take_released_rows(release);
     }
 
-    /// Opens a lane for a new writer.
-    pub(crate) fn open_lane(&mut self) -> LaneId {
-        let lane = self.timeline.open_lane();
-        self.episodes.open_lane(lane);
-        self.next_windows.open_lane(lane);
-        self.eviction.open_lane(lane);
-        self.online.open_lane(lane);
-        lane
+    /// Opens a lane for each of `count` new writers.
+    pub(crate) fn open_lanes(&mut self, count: usize) -> LaneRange {
+        let lanes = self.timeline.open_lanes(count);
+        for lane in lanes.iter() {
+            self.episodes.open_lane(lane);
+            self.next_windows.open_lane(lane);
+            self.eviction.open_lane(lane);
+            self.online.open_lane(lane);
+        }
+        lanes
     }
 
     /// Ends a lane's episode, and lets it have no more steps. Those that it has stay until they are evicted.

@@ -12,7 +12,7 @@
 use super::arrivals::ExpectedEntries;
 use super::masses::steps_of_item;
 use super::timeline::{PerLane, require_sound};
-use super::{Index, LaneId};
+use super::{Index, LaneId, LaneRange};
 use crate::config::Capacity;
 use crate::error::{Error, Result};
 use crate::format::{self, TableName, Tables};
@@ -152,7 +152,7 @@ impl Index {
             while let Some((anchor, _)) = next_items[lane].filter(|&(_, last_row)| last_row <= row)
             {
                 index.items.count_restored(index.timeline.slot(lane, anchor));
-                index.eviction.add_items(&[lane]);
+                index.eviction.add_items(LaneRange::one(lane));
                 next_items[lane] = index.saved_item_from(lane, anchor + 1);
             }
         });
@@ -222,7 +222,7 @@ impl Index {
     /// Applies the capacity, which may be a new one, to what was restored.
     pub(crate) fn fit_capacity(&mut self) {
         let lanes = Vec::from_iter(self.timeline.lanes());
-        lanes.iter().for_each(|&lane| self.enforce_capacity(&[lane]));
+        lanes.iter().for_each(|&lane| self.enforce_capacity(LaneRange::one(lane)));
         if matches!(self.eviction.capacity(), Capacity::Items(_)) {
             // Only closed lanes, so that a resumed one is exactly as it was saved.
             for lane in lanes {

@@ -3,6 +3,7 @@
 
 use std::alloc::{Layout, handle_alloc_error};
 use std::marker::PhantomData;
+use std::num::NonZeroU32;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -12,9 +13,9 @@ use super::pool::{ALIGN, Block, Pool, SlabSizes};
 
 const VALUES_IN_BLOCK: usize = 32;
 
-/// Names a value of an [`Arena`].
+/// Names a value of an [`Arena`], by its place counted from 1.
 #[derive(Clone, Copy)]
-pub(crate) struct Handle(u32);
+pub(crate) struct Handle(NonZeroU32);
 
 pub(crate) struct Arena<T> {
     pool: Arc<Pool>,
@@ -60,8 +61,8 @@ impl<T: Pod> Arena<T> {
             (Layout::new::<[T; VALUES_IN_BLOCK]>(), self.blocks.len() * VALUES_IN_BLOCK);
         self.blocks
             .push(self.pool.take(layout.size()).unwrap_or_else(|_| handle_alloc_error(layout)));
-        self.unused
-            .extend((first..first + VALUES_IN_BLOCK).rev().map(|number| Handle(number as u32)));
+        let handle = |place: usize| Handle(NonZeroU32::MIN.saturating_add(place as u32));
+        self.unused.extend((first..first + VALUES_IN_BLOCK).rev().map(handle));
     }
 
     pub(crate) fn remove(&mut self, handle: Handle) {
@@ -92,9 +93,10 @@ impl<T: Pod> Arena<T> {
 
     #[inline(always)]
     fn address(&self, Handle(number): Handle) -> NonNull<T> {
-        let first = self.blocks[number as usize / VALUES_IN_BLOCK].start().cast::<T>();
+        let place = number.get() as usize - 1;
+        let first = self.blocks[place / VALUES_IN_BLOCK].start().cast::<T>();
         // SAFETY: a block has room for that many values, and is aligned for them.
-        unsafe { first.add(number as usize % VALUES_IN_BLOCK) }
+        unsafe { first.add(place % VALUES_IN_BLOCK) }
     }
 }
 

@@ -14,8 +14,10 @@
 //!
 //! The rest of the index does not know of those rows. It asks this module about steps.
 
-mod ends;
 mod lane;
+mod lane_ids;
+mod newest;
+mod oldest;
 mod pages;
 mod positions;
 mod saved;
@@ -25,9 +27,11 @@ mod views;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use lane::Lane;
-pub(crate) use lane::LaneId;
-pub(super) use lane::PerLane;
+use lane::{Lane, NewestEnd, OldestEnd};
+use lane_ids::LaneIds;
+pub(super) use lane_ids::PerLane;
+pub(crate) use lane_ids::{LaneId, LaneRange};
+use oldest::ReleasedRows;
 use pages::Pages;
 pub(super) use saved::require_sound;
 pub(crate) use span::Span;
@@ -39,20 +43,23 @@ use crate::mem::{Bits, SlabSizes};
 pub(crate) struct Timeline {
     /// How many reset rows an episode has: 1 if observations are shared, and otherwise 0.
     reset_rows: u64,
+    lane_ids: LaneIds,
     lanes: PerLane<Lane>,
-    unused_lanes: Vec<LaneId>,
+    /// Each lane's writer, whose number is never used again.
+    writers: PerLane<u64>,
+    newest: PerLane<NewestEnd>,
+    oldest: PerLane<OldestEnd>,
     /// The lane of each writer that is open or has steps.
     lane_of_writer: BTreeMap<u64, LaneId>,
     writers_made: u64,
-    open_lanes: usize,
+    open_lane_count: usize,
     steps: usize,
     pages: Pages,
     /// The first row of each episode.
     episode_starts: Bits,
     /// The steps after which an episode ended although their flags do not say so.
     cut_offs: Bits,
-    /// Chunks, each with how many of its rows are no longer needed.
-    released_rows: Vec<(u32, usize)>,
+    released_rows: ReleasedRows,
 }
 
 impl Timeline {
@@ -70,8 +77,8 @@ impl Timeline {
         self.steps
     }
 
-    pub(crate) fn open_lanes(&self) -> usize {
-        self.open_lanes
+    pub(crate) fn open_lane_count(&self) -> usize {
+        self.open_lane_count
     }
 
     pub(super) fn writers_made(&self) -> u64 {
@@ -96,7 +103,7 @@ impl Timeline {
 
     #[inline(always)]
     pub(crate) fn writer_of(&self, lane: LaneId) -> u64 {
-        self.lanes[lane].writer
+        self.writers[lane]
     }
 
     #[inline(always)]
@@ -106,13 +113,20 @@ impl Timeline {
 
     #[inline(always)]
     pub(crate) fn steps_in(&self, lane: LaneId) -> usize {
-        self.lanes[lane].steps
+        let rows = self.rows(lane);
+        (rows.end - rows.start - self.lanes[lane].reset_rows_held) as usize
     }
 
     /// The rows from the lane's oldest step to its newest.
     #[inline(always)]
     pub(crate) fn rows(&self, lane: LaneId) -> Range<u64> {
-        self.lanes[lane].oldest_step..self.lanes[lane].end
+        self.oldest[lane].step..self.newest[lane].end
+    }
+
+    /// The rows that the lane needs the store to keep.
+    #[inline(always)]
+    pub(crate) fn held_rows(&self, lane: LaneId) -> Range<u64> {
+        self.oldest[lane].step.saturating_sub(self.reset_rows)..self.newest[lane].end
     }
 
     #[inline(always)]
@@ -153,14 +167,13 @@ impl Timeline {
     #[inline]
     pub(super) fn visit_next_step(&self, lane: LaneId, visited: &mut PerLane<Option<u64>>) -> u64 {
         let visited = visited.get_or_default(lane);
-        *visited
-            .insert(visited.map_or(self.lanes[lane].oldest_step, |row| self.next_step(lane, row)))
+        *visited.insert(visited.map_or(self.oldest[lane].step, |row| self.next_step(lane, row)))
     }
 
     /// How many held steps of its episode come before the one at `row`, up to `most`.
     #[inline]
     pub(crate) fn steps_before(&self, lane: LaneId, row: u64, most: u64) -> u64 {
-        let bound = row.saturating_sub(most).max(self.lanes[lane].oldest_step);
+        let bound = row.saturating_sub(most).max(self.oldest[lane].step);
         let start = self.find_last(lane, bound..row + 1, |page| self.episode_starts.word(page));
         row - start.map_or(bound, |start| start + self.reset_rows)
     }
@@ -168,7 +181,7 @@ impl Timeline {
     /// How many steps there are from the one at `row` to the end of its episode so far, up to `most`.
     #[inline]
     pub(crate) fn steps_from(&self, lane: LaneId, row: u64, most: u64) -> u64 {
-        let bound = (row + most).min(self.lanes[lane].end);
+        let bound = (row + most).min(self.newest[lane].end);
         let next_start =
             self.find_first(lane, row + 1..bound, |page| self.episode_starts.word(page));
         next_start.unwrap_or(bound) - row
@@ -183,7 +196,7 @@ impl Timeline {
         mut count: u64,
     ) -> impl Iterator<Item = Range<u64>> {
         std::iter::from_fn(move || {
-            let rest = self.lanes[lane].end.saturating_sub(row).min(count);
+            let rest = self.newest[lane].end.saturating_sub(row).min(count);
             let len = if self.reset_rows == 0 || rest == 0 {
                 rest
             } else {
@@ -235,36 +248,41 @@ impl Timeline {
         None
     }
 
-    pub(super) fn open_lane(&mut self) -> LaneId {
-        self.writers_made += 1;
-        self.insert_lane(Lane { writer: self.writers_made - 1, is_open: true, ..Lane::default() })
+    /// Opens a lane for each of `count` new writers.
+    pub(super) fn open_lanes(&mut self, count: usize) -> LaneRange {
+        let lanes = self.lane_ids.take(count);
+        for lane in lanes.iter() {
+            self.insert_lane(lane, self.writers_made, true, 0..0);
+            self.writers_made += 1;
+        }
+        lanes
     }
 
-    fn insert_lane(&mut self, lane: Lane) -> LaneId {
-        let id = self.unused_lanes.pop().unwrap_or_else(|| self.lanes.next_id());
-        self.lane_of_writer.insert(lane.writer, id);
-        self.open_lanes += usize::from(lane.is_open);
-        self.lanes.set(id, lane);
-        id
+    fn insert_lane(&mut self, lane: LaneId, writer: u64, is_open: bool, rows: Range<u64>) {
+        self.lane_of_writer.insert(writer, lane);
+        self.open_lane_count += usize::from(is_open);
+        self.oldest.set(lane, OldestEnd { step: rows.start, ..OldestEnd::default() });
+        self.newest.set(lane, NewestEnd { end: rows.end, ..NewestEnd::default() });
+        let pages_freed = self.held_rows(lane).start / PAGE_ROWS;
+        self.lanes.set(lane, Lane { is_open, pages_freed, ..Lane::default() });
+        self.writers.set(lane, writer);
     }
 
     pub(super) fn close_lane(&mut self, lane: LaneId) {
         self.lanes[lane].is_open = false;
-        self.open_lanes -= 1;
+        self.open_lane_count -= 1;
     }
 
     /// Frees all that is left of a lane, if it is closed and has no steps. Returns whether it did.
     pub(super) fn forget_lane_if_empty(&mut self, lane: LaneId) -> bool {
-        let Lane { steps, is_open, writer, end, .. } = self.lanes[lane];
-        if steps > 0 || is_open || self.lane_of_writer.remove(&writer).is_none() {
+        let (is_open, writer) = (self.is_open(lane), self.writer_of(lane));
+        if is_open || !self.rows(lane).is_empty() || self.lane_of_writer.remove(&writer).is_none() {
             return false;
         }
-        self.release_rows_before(lane, end);
-        while let Some(page) = self.lanes[lane].pop_page() {
-            self.free_page(page);
-        }
-        self.lanes[lane] = Lane { writer, ..Lane::default() };
-        self.unused_lanes.push(lane);
+        self.held_rows(lane).for_each(|row| self.release_row(lane, row));
+        self.free_oldest_page(lane);
+        (self.lanes[lane], self.oldest[lane], self.newest[lane]) = Default::default();
+        self.lane_ids.give_back(lane);
         true
     }
 }

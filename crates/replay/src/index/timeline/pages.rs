@@ -2,13 +2,16 @@
 
 use std::ops::Range;
 
-use super::lane::LaneId;
+use super::lane_ids::LaneId;
+use crate::error::Result;
 use crate::id::{Location, PAGE_ROWS, Slot};
-use crate::mem::{Arena, Frozen, Handle, SlabSizes, Table, prefetch, prefetch_start};
+use crate::mem::{self, Arena, Frozen, Handle, SlabSizes, Table, prefetch, prefetch_start};
 
 #[derive(Default)]
 pub(super) struct Pages {
     all: Vec<Page>,
+    /// For each page, its lane's steps before it. Only differences within a lane mean anything.
+    steps_added_before: Vec<u64>,
     /// The last of these is used next.
     unused: Table<u32>,
     /// For each page, its lane's next one. That is how a checkpoint holds the lanes' lists of pages.
@@ -17,25 +20,18 @@ pub(super) struct Pages {
     lists: Arena<[Location; PAGE_ROWS as usize]>,
 }
 
+/// What a sample reads of a page, in half a cache line.
 #[derive(Default)]
+#[repr(align(32))]
 struct Page {
     lane: LaneId,
     /// The lane's page before this one, while that is held.
     previous: u32,
     /// The lane's row that is in its first slot, a multiple of 64.
     first_row: u64,
-    /// What the lane's `steps_added` was when it got that row.
-    steps_added_before: u64,
     /// Where the row in the first slot is. The others follow it in the same chunk, unless they are listed.
     first_location: Location,
     list: Option<Handle>,
-}
-
-impl Page {
-    #[inline(always)]
-    fn unlisted_location(&self, place: u32) -> Location {
-        Location { row: self.first_location.row.wrapping_add(place), ..self.first_location }
-    }
 }
 
 impl Pages {
@@ -46,12 +42,14 @@ impl Pages {
     /// Takes up saved pages, which have no rows yet.
     pub(super) fn restore(&mut self, next: Table<u32>, unused: Table<u32>) {
         self.all.resize_with(next.len(), Page::default);
+        self.steps_added_before.resize(next.len(), 0);
         (self.next, self.unused) = (next, unused);
     }
 
     /// Only the `pages`, which are numbered anew in that order. Each is linked to the one after it.
     pub(super) fn renumber(&mut self, pages: &[u32]) {
         self.all = pages.iter().map(|&page| std::mem::take(&mut self.all[page as usize])).collect();
+        self.steps_added_before = pages.iter().map(|&page| self.steps_added_before(page)).collect();
         (self.unused, self.next) = (Table::default(), (1..=pages.len() as u32).collect());
         self.lists.retain(self.all.iter_mut().filter_map(|page| page.list.as_mut()));
         self.all.iter_mut().skip(1).zip(0..).for_each(|(page, before)| page.previous = before);
@@ -93,6 +91,7 @@ impl Pages {
     ) -> u32 {
         let number = self.unused.pop().unwrap_or_else(|| {
             self.all.push(Page::default());
+            self.steps_added_before.push(0);
             self.next.push(0);
             self.all.len() as u32 - 1
         });
@@ -108,7 +107,8 @@ impl Pages {
         first_row: u64,
         steps_added_before: u64,
     ) {
-        self.all[number as usize] = Page { lane, first_row, steps_added_before, ..Page::default() };
+        self.all[number as usize] = Page { lane, first_row, ..Page::default() };
+        self.steps_added_before[number as usize] = steps_added_before;
     }
 
     pub(super) fn free(&mut self, number: u32) {
@@ -123,7 +123,7 @@ impl Pages {
     }
 
     pub(super) fn steps_added_before(&self, number: u32) -> u64 {
-        self.all[number as usize].steps_added_before
+        self.steps_added_before[number as usize]
     }
 
     #[inline(always)]
@@ -131,8 +131,35 @@ impl Pages {
         let page = &self.all[slot.page()];
         match page.list {
             Some(list) => self.lists.get(list)[slot.place_in_page() as usize],
-            None => page.unlisted_location(slot.place_in_page()),
+            None => page.first_location.after(slot.place_in_page()),
         }
+    }
+
+    /// Appends what `convert` makes of the location of each of `slots`.
+    ///
+    /// Lists are seldom in the cache. So it first finds all the entries, and then reads them in a loop so short that
+    /// its misses overlap.
+    #[inline(always)]
+    pub(super) fn push_locations<T>(
+        &self,
+        out: &mut Vec<T>,
+        slots: impl ExactSizeIterator<Item = Slot>,
+        convert: impl Fn(Location) -> T,
+    ) -> Result<()> {
+        if !self.are_mostly_listed() {
+            return mem::extend(out, slots.map(|slot| convert(self.location(slot))));
+        }
+        let entries = mem::collect(slots.map(|slot| match self.listed_locations(slot) {
+            Some(locations) => {
+                prefetch(locations.as_ptr());
+                (&locations[0], 0)
+            }
+            None => (&self.all[slot.page()].first_location, slot.place_in_page()),
+        }))?;
+        mem::extend(
+            out,
+            entries.iter().map(|&(entry, rows_later)| convert(entry.after(rows_later))),
+        )
     }
 
     pub(super) fn are_mostly_listed(&self) -> bool {
@@ -153,12 +180,15 @@ impl Pages {
 
     /// The chunk of the row at `slot`, and how many of the page's `most` rows from there on are in it.
     #[inline(always)]
-    pub(super) fn rows_in_one_chunk(&self, slot: Slot, most: u32) -> (u32, u32) {
+    pub(super) fn rows_in_one_chunk(&self, slot: Slot, most: u64) -> (u32, u64) {
         let chunk = self.location(slot).chunk;
-        let other = self.listed_locations(slot).and_then(|locations| {
-            locations[..most as usize].iter().position(|location| location.chunk != chunk)
-        });
-        (chunk, other.map_or(most, |rows| rows as u32))
+        let is_in_chunk = |location: &Location| location.chunk == chunk;
+        match self.listed_locations(slot).map(|locations| &locations[..most as usize]) {
+            Some(locations) if !locations.last().is_none_or(is_in_chunk) => {
+                (chunk, locations.partition_point(is_in_chunk) as u64)
+            }
+            _ => (chunk, most),
+        }
     }
 
     /// The locations of the page's slots from `slot` on, unless they follow each other.
@@ -168,7 +198,7 @@ impl Pages {
     }
 
     /// Sets a location, where the page's slots at `known` places have theirs already. Returns the page's list, if
-    /// it has one now: later locations may go straight to [`Self::set_listed`].
+    /// it has one now: later locations may go straight into that.
     #[inline(always)]
     pub(super) fn set_location(
         &mut self,
@@ -177,24 +207,24 @@ impl Pages {
         known: Range<u32>,
     ) -> Option<Handle> {
         let page = &self.all[slot.page()];
-        if page.list.is_none() && page.unlisted_location(slot.place_in_page()) == location {
+        if page.list.is_none() && page.first_location.after(slot.place_in_page()) == location {
             return None;
         }
         let list = page.list.unwrap_or_else(|| self.list_locations(slot.page(), known));
-        self.set_listed(list, slot, location);
+        self.lists.get_mut(list)[slot.place_in_page() as usize] = location;
         Some(list)
     }
 
     #[inline(always)]
-    pub(super) fn set_listed(&mut self, list: Handle, slot: Slot, location: Location) {
-        self.lists.get_mut(list)[slot.place_in_page() as usize] = location;
+    pub(super) fn lists_mut(&mut self) -> &mut Arena<[Location; PAGE_ROWS as usize]> {
+        &mut self.lists
     }
 
     #[cold]
     fn list_locations(&mut self, number: usize, places: Range<u32>) -> Handle {
         let (page, list) = (&mut self.all[number], self.lists.add());
         let locations = self.lists.get_mut(list);
-        places.for_each(|place| locations[place as usize] = page.unlisted_location(place));
+        places.for_each(|place| locations[place as usize] = page.first_location.after(place));
         *page.list.insert(list)
     }
 

@@ -50,11 +50,11 @@ impl Timeline {
 
     /// The row of the step that is the first of the lane's newest `count`.
     fn step_from_end(&self, id: LaneId, count: u64) -> u64 {
-        let lane = &self.lanes[id];
+        let (lane, end) = (&self.lanes[id], self.newest[id].end);
         if self.reset_rows == 0 {
-            return lane.end - count;
+            return end - count;
         }
-        let steps_before = lane.steps_added - count;
+        let steps_before = end - lane.reset_rows_added - count;
         let page = self.page_of_step(lane, steps_before);
         // Each reset row up to the step moves it on by one place.
         let mut place = steps_before - self.pages.steps_added_before(page);
@@ -65,7 +65,7 @@ impl Timeline {
         self.lane_and_row(Slot::new(page, place)).1
     }
 
-    /// The page of the held step that the lane got when its `steps_added` was `steps_before`.
+    /// The page of the held step that came after `steps_before` others.
     ///
     /// A page has at most 64 steps, so the step is at least so many pages from either end of the lane.
     /// The longer the episodes, the fewer pages that leaves to search.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Lane, LaneId, Timeline};
+use super::{LaneId, LaneRange, Timeline};
 use crate::error::{Error, Result};
 use crate::format::{self, TableName, Tables};
 use crate::id::{Location, PAGE_ROWS, Slot};
@@ -20,13 +20,13 @@ pub(in crate::index) fn require_sound(holds: bool) -> Result<()> {
 impl Timeline {
     /// Every lane id, with what the timeline knows of it.
     pub(in crate::index) fn saved_lanes(&self) -> impl Iterator<Item = (LaneId, format::Lane)> {
-        (0..self.lanes.next_id().number()).map(LaneId::from_number).map(|id| {
-            let Lane { writer, is_open, steps, oldest_step: head, end, oldest_page, .. } =
-                self.lanes[id];
-            let first_page = oldest_page.into();
+        self.lane_ids.all().iter().map(|id| {
+            let (is_open, writer) = (self.is_open(id), self.writer_of(id));
+            let Range { start: head, end } = self.rows(id);
+            let first_page = self.oldest[id].page.into();
             let mut saved =
                 format::Lane { writer, head, end, first_page, ..format::Lane::default() };
-            saved.set(format::Lane::IN_USE, is_open || steps > 0);
+            saved.set(format::Lane::IN_USE, is_open || head < end);
             saved.set(format::Lane::OPEN, is_open);
             (id, saved)
         })
@@ -74,8 +74,8 @@ impl Timeline {
 
         for &(id, _, format::Lane { head, end, .. }) in &lanes {
             require_sound(self.reset_rows == 0 || self.has_a_step_after_each_reset_row(id))?;
-            let steps = self.step_ranges(id, head, end - head).map(|steps| steps.count()).sum();
-            self.lanes[id].steps = steps;
+            let steps: usize = self.step_ranges(id, head, end - head).map(Range::count).sum();
+            self.lanes[id].reset_rows_held = end - head - steps as u64;
             self.steps += steps;
         }
         Ok(lanes)
@@ -87,27 +87,20 @@ impl Timeline {
         mut meet_page: impl FnMut(u32) -> Result<()>,
     ) -> Result<LaneId> {
         let format::Lane { writer, head, end, first_page, .. } = *saved;
-        let (oldest_row, is_open) =
-            (head.saturating_sub(self.reset_rows), saved.has(format::Lane::OPEN));
-        let id = self.insert_lane(Lane {
-            writer,
-            is_open,
-            oldest_row,
-            oldest_step: head,
-            end,
-            ..Lane::default()
-        });
+        let id = self.lane_ids.take(1).first();
+        self.insert_lane(id, writer, saved.has(format::Lane::OPEN), head..end);
         let (lane, mut page) = (&mut self.lanes[id], u32::try_from(first_page).unwrap_or(u32::MAX));
-        for first_row in (oldest_row / PAGE_ROWS * PAGE_ROWS..end).step_by(PAGE_ROWS as usize) {
+        for first_row in (lane.pages_freed * PAGE_ROWS..end).step_by(PAGE_ROWS as usize) {
             meet_page(page)?;
-            self.pages.assign(page, id, first_row, lane.steps_added);
-            let reset_rows =
-                self.reset_rows * u64::from(self.episode_starts.word(page as usize).count_ones());
-            lane.steps_added += (end - first_row).min(PAGE_ROWS).saturating_sub(reset_rows);
+            self.pages.assign(page, id, first_row, first_row - lane.reset_rows_added);
+            let episodes = self.episode_starts.word(page as usize).count_ones();
+            lane.reset_rows_added += self.reset_rows * u64::from(episodes);
             lane.pages.back().inspect(|&&previous| self.pages.link(previous, page));
-            lane.push_page(page);
+            lane.pages.push_back(page);
+            self.newest[id].page = page;
             page = self.pages.next(page);
         }
+        self.oldest[id].page = first_page as u32;
         Ok(id)
     }
 
@@ -119,7 +112,7 @@ impl Timeline {
 
     /// Whether every one of `bits` is that of a row that a lane has or has had.
     fn marks_only_rows(&self, bits: &Bits) -> bool {
-        self.marks_only(bits, |lane| 0..self.lanes[lane].end)
+        self.marks_only(bits, |lane| 0..self.newest[lane].end)
     }
 
     /// Whether every one of `bits` is that of a held step.
@@ -157,9 +150,12 @@ impl Timeline {
         self.lanes[lane].pages.iter().map(|&page| word(page as usize).count_ones() as usize).sum()
     }
 
-    /// The rows that the lane needs the store to keep.
-    pub(crate) fn held_rows(&self, lane: LaneId) -> Range<u64> {
-        self.lanes[lane].oldest_row..self.lanes[lane].end
+    /// The restored lanes of `count` writers from `first` on, if all are open.
+    pub(crate) fn open_lanes_of(&self, first: u64, count: usize) -> Option<LaneRange> {
+        let is_open = |writer| self.lane_of(writer).is_some_and(|lane| self.is_open(lane));
+        // A restore gives out ids in the order of the writers.
+        let lanes = LaneRange::new(self.lane_of(first)?, count);
+        (first..).take(count).all(is_open).then_some(lanes)
     }
 
     /// Says where a held row of a restored lane is. A lane's rows come newest first.
@@ -170,7 +166,7 @@ impl Timeline {
         location: Location,
     ) {
         let slot = self.slot(lane, row);
-        if (row + 1).is_multiple_of(PAGE_ROWS) || row + 1 == self.lanes[lane].end {
+        if (row + 1).is_multiple_of(PAGE_ROWS) || row + 1 == self.newest[lane].end {
             self.pages.set_newest_location(slot, location);
         }
         self.pages.set_location(slot, location, slot.place_in_page()..PAGE_ROWS as u32);
@@ -180,11 +176,12 @@ impl Timeline {
     pub(in crate::index) fn renumber_pages(&mut self) -> Vec<u32> {
         let mut pages = Vec::new();
         for &id in self.lane_of_writer.values() {
-            let lane = &mut self.lanes[id];
-            for page in std::mem::take(&mut lane.pages) {
-                lane.push_page(pages.len() as u32);
-                pages.push(page);
+            for page in &mut self.lanes[id].pages {
+                pages.push(std::mem::replace(page, pages.len() as u32));
+                self.newest[id].page = *page;
             }
+            self.newest[id].list = None;
+            self.oldest[id].page = self.lanes[id].pages.front().copied().unwrap_or_default();
         }
         self.pages.renumber(&pages);
         self.episode_starts = self.episode_starts.of_pages(&pages);

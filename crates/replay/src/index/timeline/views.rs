@@ -192,12 +192,12 @@ impl Timeline {
     /// Appends where the rows of `spans` are stored. The runs that are there already stay as they are.
     pub(crate) fn push_runs(&self, runs: &mut Vec<Run>, spans: &[Span]) -> Result<()> {
         let run_at = |Location { chunk, row }, len| Run { chunk, row, len };
+        if let Some(slots) = Span::single_slots(spans) {
+            return self.pages.push_locations(runs, slots, |location| run_at(location, 1));
+        }
         if self.pages.are_mostly_listed() {
             let firsts = spans.iter().filter_map(|span| span.first());
             firsts.for_each(|slot| self.pages.prefetch_location(slot));
-        }
-        if let Some(slots) = Span::single_slots(spans) {
-            return mem::extend(runs, slots.map(|slot| run_at(self.location(slot), 1)));
         }
         let earlier = runs.len();
         let push = |runs: &mut Vec<Run>, location: Location, len| {

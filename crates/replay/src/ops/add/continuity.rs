@@ -108,7 +108,8 @@ impl Comparison<'_> {
         let row = environments.newest_rows[environment].row as usize;
         Ok(match chunk.and_then(|chunk| chunk.last_frame(group, row)) {
             Some(frame) => frame == given,
-            None => self.core.newest_row(environments.lanes[environment], group)?[field.offset..]
+            None => self.core.newest_row(environments.lanes.at(environment), group)?
+                [field.offset..]
                 .starts_with(given),
         })
     }

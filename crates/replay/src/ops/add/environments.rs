@@ -5,7 +5,7 @@ use super::classify::StepKind;
 use crate::core::{Core, OpenWriter};
 use crate::error::Result;
 use crate::id::Location;
-use crate::index::LaneId;
+use crate::index::LaneRange;
 use crate::mem;
 use crate::store::OpenChunk;
 use crate::sync::Deadline;
@@ -15,7 +15,7 @@ const NO_ROW: Location = Location { chunk: u32::MAX, row: u32::MAX };
 
 /// Each list has an entry for each environment, but for `chunks`, which may have one that all share.
 pub(super) struct Environments {
-    pub(super) lanes: Vec<LaneId>,
+    pub(super) lanes: LaneRange,
     /// The last step, which says in what state it left the environment.
     pub(super) latest_kinds: Vec<StepKind>,
     /// The row of the newest step in the environment's open chunk, or one past any chunk's end.
@@ -31,7 +31,7 @@ impl Environments {
         newest_rows.resize(count, NO_ROW);
         core.ask(|index| {
             let latest =
-                |&lane| StepKind::leaving(index.is_in_episode(lane), index.awaits_reset(lane));
+                |lane| StepKind::leaving(index.is_in_episode(lane), index.awaits_reset(lane));
             latest_kinds.extend(lanes.iter().map(latest));
         });
         Ok(Self { lanes, latest_kinds, newest_rows, chunks })
@@ -39,7 +39,7 @@ impl Environments {
 
     pub(super) fn close(&mut self, core: &Core, name: Option<&str>) {
         self.seal_chunks(core);
-        core.close_writer(name, self.lanes.iter().copied());
+        core.close_writer(name, self.lanes);
     }
 
     fn seal_chunks(&mut self, core: &Core) {
@@ -97,7 +97,7 @@ impl Environments {
             let own = number * sharing..(number + 1) * sharing;
             if !has_room(&input, chunk, &kinds[own.clone()]) {
                 self.newest_rows[own.clone()].fill(NO_ROW);
-                core.replace_chunk(chunk, &self.lanes[own])?;
+                core.replace_chunk(chunk, self.lanes.part(own))?;
             }
         }
         Ok(())

@@ -112,7 +112,7 @@ impl Adder {
     pub(super) fn for_copies(shared: &Arc<Shared>) -> Result<Self> {
         let mut adder = Self::new(shared, None, 1, Autoreset::Disabled)?;
         adder.is_copying = true;
-        shared.core().stop_reporting_episodes(adder.environments.lanes[0]);
+        shared.core().stop_reporting_episodes(adder.environments.lanes.first());
         Ok(adder)
     }
 
@@ -133,7 +133,7 @@ impl Adder {
     }
 
     pub(crate) fn first_writer_number(&self) -> u64 {
-        self.shared.core().ask(|index| index.timeline().writer_of(self.environments.lanes[0]))
+        self.shared.core().ask(|index| index.timeline().writer_of(self.environments.lanes.first()))
     }
 
     pub(crate) fn set_timeout(&mut self, timeout: Option<Duration>) {
@@ -144,14 +144,14 @@ impl Adder {
         self.environments
             .lanes
             .iter()
-            .for_each(|&lane| self.shared.core().set_online(lane, is_online));
+            .for_each(|lane| self.shared.core().set_online(lane, is_online));
     }
 
     pub(crate) fn end_episodes(&mut self, mask: &[bool]) -> Result<()> {
         self.require_one_for_each_environment("mask", mask.len())?;
         let Environments { lanes, latest_kinds, .. } = &mut self.environments;
         let chosen = lanes.iter().zip(latest_kinds).zip(mask).filter(|(_, chosen)| **chosen);
-        self.shared.core().cut_off_episodes(chosen.map(|((&lane, latest), _)| {
+        self.shared.core().cut_off_episodes(chosen.map(|((lane, latest), _)| {
             *latest = StepKind::leaving(false, false);
             lane
         }));

@@ -10,7 +10,7 @@ use super::classify::{StepKind, unusual_places};
 use super::environments::Environments;
 use crate::core::Publishing;
 use crate::id::Location;
-use crate::index::{LaneId, NewSteps, Places};
+use crate::index::{LaneId, LaneRange, NewSteps, Places};
 
 /// The `steps` of a run of a writer that has one environment.
 #[inline(always)]
@@ -21,13 +21,13 @@ pub(super) fn one_by_one(
     steps: Range<usize>,
     environments: &Environments,
 ) {
-    let (lane, newest) = (environments.lanes[0], environments.newest_rows[0]);
+    let (lane, newest) = (environments.lanes.first(), environments.newest_rows[0]);
     for step in steps.clone() {
         if kinds[step].is_stored() {
             let location = Location { row: newest.row - (steps.end - 1 - step) as u32, ..newest };
             let mut call = Call::starting_at(0);
             call.note(0, kinds[step]);
-            call.make(publishing, input, step, &[lane], &[location]);
+            call.make(publishing, input, step, LaneRange::one(lane), &[location]);
         }
         note_reset(publishing, lane, kinds[step]);
     }
@@ -50,7 +50,7 @@ pub(super) fn time_step(
                 publishing,
                 &input,
                 first + own.start,
-                &lanes[own.clone()],
+                lanes.part(own.clone()),
                 &newest_rows[own],
             );
         }
@@ -66,7 +66,7 @@ pub(super) fn time_step(
             if kind.is_stored() {
                 call.note(environment, kind);
             }
-            note_reset(publishing, lanes[environment], kind);
+            note_reset(publishing, lanes.at(environment), kind);
         }
         make(publishing, call, end);
     }
@@ -111,7 +111,7 @@ impl Call {
         publishing: &mut Publishing<'_>,
         input: &Checked<'_>,
         first_step: usize,
-        lanes: &[LaneId],
+        lanes: LaneRange,
         locations: &[Location],
     ) {
         let (Self { starts, ends, .. }, reward_of) = (self, input.steps.rewards(input.schema));
