@@ -26,6 +26,8 @@ from stepwell.sb3._stacks import differs, fitting_stacks, newest_frame, possible
 
 _HER_ARGUMENTS = {"env", "n_sampled_goal", "goal_selection_strategy", "copy_info_dict"}
 _WRITER = "environments"
+_TIMEOUT = "TimeLimit.truncated"
+_FLOAT, _BOOL = np.dtype(np.float32), np.dtype(bool)
 
 
 class ReplayBuffer(buffers.ReplayBuffer):
@@ -73,7 +75,8 @@ class ReplayBuffer(buffers.ReplayBuffer):
         self.n_steps, self.gamma = _positive(n_steps, "n_steps"), gamma
         self.frame_stack = _positive(frame_stack, "frame_stack")
 
-        self._action_dtype = self._maybe_cast_dtype(action_space.dtype)
+        self._action_dtype = np.dtype(self._maybe_cast_dtype(action_space.dtype))
+        self._action_shape, self._scalar_shape = (n_envs, self.action_dim), (n_envs,)
         self._observations = _observation_columns(observation_space, self.obs_shape)
         #: The same as `add` needs them, with the next observation's column and the environments.
         self._inputs = [
@@ -158,19 +161,19 @@ class ReplayBuffer(buffers.ReplayBuffer):
         infos: list[dict[str, Any]],
     ) -> None:
         """Adds one step of every environment."""
-        count = self.n_envs
-        heeded = infos if self.handle_timeout_termination else ()
-        timeouts = [info.get("TimeLimit.truncated", False) for info in heeded]
         steps = {
-            "action": _shaped(action, self._action_dtype, (count, self.action_dim)),
-            "reward": _shaped(reward, np.float32, (count,)),
-            "done": _shaped(done, bool, (count,)),
-            "timeout": np.array(timeouts, bool) if any(timeouts) else self._no_timeouts,
+            "action": _shaped(action, self._action_dtype, self._action_shape),
+            "reward": _shaped(reward, _FLOAT, self._scalar_shape),
+            "done": _shaped(done, _BOOL, self._scalar_shape),
+            "timeout": self._no_timeouts,
         }
+        for info in infos if self.handle_timeout_termination else ():
+            if info.get(_TIMEOUT):
+                steps["timeout"] = np.array([own.get(_TIMEOUT, False) for own in infos], bool)
+                break
         for key, column, next_column, shape, dtype in self._inputs:
-            before, after = (obs, next_obs) if key is None else (obs[key], next_obs[key])
-            steps[column] = _shaped(before, dtype, shape)
-            steps[next_column] = _shaped(after, dtype, shape)
+            steps[column] = _shaped(obs if key is None else obs[key], dtype, shape)
+            steps[next_column] = _shaped(next_obs if key is None else next_obs[key], dtype, shape)
 
         if self._stacks:
             self._add_frames(steps)
@@ -178,7 +181,7 @@ class ReplayBuffer(buffers.ReplayBuffer):
             try:
                 self._writer.add(steps)
             except DiscontinuityError:  # A second `learn` resets the environments without a word.
-                self._writer.end_episodes(np.ones(count, bool))
+                self._writer.end_episodes(np.ones(self.n_envs, bool))
                 self._writer.add(steps)
         self._adds += 1
         self.pos += 1
