@@ -223,6 +223,7 @@ impl OpenSegment {
     #[inline]
     fn stage_value(&mut self, target: Target<'_>, value: &[u8], is_read_soon: bool) -> Result<()> {
         match self {
+            // Going past the caches pays only for lines that are not there, and will not be needed.
             Self::Numbers(appender) if is_read_soon || appender.is_fresh() => {
                 target.bytes_in(appender).copy_from_slice(value)
             }

@@ -24,6 +24,7 @@ impl Timeline {
         for (place, (oldest, slot)) in ends.iter_mut().zip(&mut *slots).enumerate() {
             if oldest.step >= oldest.plain_end {
                 other_places.insert(place);
+                // All lanes leave a shared chunk at once, and then read where the next one ends.
                 if oldest.step >= oldest.chunk_end && !oldest.chunk_end.is_multiple_of(PAGE_ROWS) {
                     self.pages.prefetch_locations_from(Slot::new(oldest.page, oldest.chunk_end));
                 }
@@ -56,6 +57,7 @@ impl Timeline {
         }
         let next_slot = self.slot_near_oldest(lane, next);
         if next_slot.place_in_page() == 0 {
+            // Its chunks are looked up when the page before it is freed.
             self.pages.prefetch_locations_from(next_slot);
         }
         if self.is_reset_row(next_slot) {
