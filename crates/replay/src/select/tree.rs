@@ -37,10 +37,15 @@ impl Node {
             before[child] = before[child - 1] + self.0[child - 1];
         }
         let mut child = before[1..].iter().filter(|&&sum| sum <= target).count();
-        while self.0[child] == 0.0 && child > 0 {
-            child -= 1;
+        if self.0[child] == 0.0 {
+            child = self.last_child_with_weight();
         }
         (child, target - before[child])
+    }
+
+    #[cold]
+    fn last_child_with_weight(&self) -> usize {
+        self.0.iter().rposition(|&weight| weight > 0.0).unwrap_or(0)
     }
 }
 
