@@ -100,8 +100,7 @@ pub(super) fn run(bench: &mut Bench) -> Result<()> {
             insert(&steps, || builder(32), rings, CAPACITY, 2 * CAPACITY, bench.scaled(3, 7))
         };
         let (one_ring, apart) = (timing(1)?, timing(8)?);
-        let note =
-            format!("{:.2}x a copy that also keeps the writers apart", apart.ns / apart.limit_ns);
+        let note = format!("{:.2}x a copy that also keeps the writers apart", apart.ratio());
         bench.push(Row::ratio("replay/insert", one_ring).at_most(1.25).note(note));
     }
     if bench.wants_any(&["replay/evict", "replay/sample_1x32"]) {
@@ -238,7 +237,7 @@ fn sample_and_read(bench: &mut Bench, replay: &Replay, rings: &Rings) {
             read(outputs.columns.iter().map(|(column, _)| &**column))
         })
     });
-    let [over_cached, over_uncached] = [cached, uncached].map(|timing| timing.ns / timing.limit_ns);
+    let [over_cached, over_uncached] = [cached, uncached].map(Timing::ratio);
     let row = Row::ratio(
         "replay/sample_16x64_read",
         if over_cached > over_uncached { cached } else { uncached },
@@ -289,7 +288,7 @@ fn chunks(bench: &mut Bench, steps: &Steps, size: usize) -> Result<()> {
     let inserting = insert(steps, builder, 1, count, count, 5)?;
     let (replay, _writers) = steps.fill(builder(), 8, count)?;
     let sampling = sample(steps, &replay, &steps.rings(count, Pages::used), 16, 64)?;
-    let [insert, sample] = [inserting, sampling].map(|timing| timing.ns / timing.limit_ns);
+    let [insert, sample] = [inserting, sampling].map(Timing::ratio);
     let row = Row::ratio(&name, if insert > sample { inserting } else { sampling });
     bench.push(row.at_most(1.3).note(format!("insert {insert:.2}x, sample {sample:.2}x")));
     Ok(())
